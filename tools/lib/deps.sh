@@ -1,0 +1,131 @@
+# shellcheck shell=sh
+# Installs what the project's scripts need, and says so. Source it from the repository's root.
+
+deps=$PWD/.deps
+
+say() {
+	printf '==> %s\n' "$*"
+}
+
+die() {
+	printf '%s: %s\n' "${0##*/}" "$*" >&2
+	exit 1
+}
+
+have() {
+	command -v "$1" >/dev/null 2>&1
+}
+
+as_root() {
+	if [ "$(id -u)" -eq 0 ]; then
+		"$@"
+	elif have sudo; then
+		sudo "$@"
+	else
+		die "installing packages needs root or sudo; as root, run: $*"
+	fi
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+	quiet_output=$("$@" 2>&1 </dev/null) && return
+	printf '%s\n' "$quiet_output" >&2
+	return 1
+}
+
+apt_get() {
+	quietly as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -y -o DPkg::Lock::Timeout=300 "$@"
+}
+
+update_package_lists() {
+	[ -n "${package_lists_updated-}" ] || apt_get update || say 'apt-get update failed; going on'
+	package_lists_updated=yes
+}
+
+is_installed() {
+	dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+# install_packages NAME...: Debian or Ubuntu packages. Recommended ones are left out, since they
+# bring in daemons.
+install_packages() {
+	if ! have dpkg-query || ! have apt-get; then
+		say "This is not Debian or Ubuntu. Make sure that you have the equivalents of: $*"
+		return
+	fi
+	missing=
+	for package; do
+		is_installed "$package" || missing="$missing $package"
+	done
+	[ -n "$missing" ] || return 0
+	say "Installing from the distribution:$missing"
+	update_package_lists
+	# shellcheck disable=SC2086 # One word a package.
+	apt_get install --no-install-recommends $missing
+}
+
+# make_venv FOLDER
+make_venv() {
+	[ -x "$1/bin/pip" ] && return
+	python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+	quietly python3 -m venv "$1"
+}
+
+# pip_install STAMP ARGUMENT...: runs the tools venv's pip, unless STAMP shows that it already has.
+pip_install() {
+	stamp=$1
+	shift
+	[ "$(cat "$stamp" 2>/dev/null)" = "$*" ] && return
+	say "Installing from PyPI: $*"
+	make_venv "$deps/tools" && quietly "$deps/tools/bin/pip" install "$@" && echo "$*" >"$stamp"
+}
+
+# fetch_wheels FOLDER REQUIREMENT...: unpacks exactly these packages into a folder of their own.
+fetch_wheels() {
+	folder=$1
+	shift
+	pip_install "$folder/installed" --no-deps --upgrade --target "$folder" "$@"
+}
+
+# fetch_cuda_headers FOLDER: CUDA 12.9's headers, from NVIDIA's own packages, as FOLDER/include.
+# The compiler's package is there for crt/, which the runtime's headers include.
+fetch_cuda_headers() {
+	[ -f "$1/include/cuda.h" ] && return
+	fetch_wheels "$1/wheels" nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86 \
+		nvidia-cuda-cccl-cu12==12.9.27 || return
+	mkdir -p "$1/staged" && cp -R "$1"/wheels/nvidia/*/include/. "$1/staged" &&
+		mv "$1/staged" "$1/include" && rm -rf "$1/wheels"
+}
+
+# Looks where meson.build looks.
+has_cuda_headers() {
+	nvcc_path=$(command -v nvcc)
+	for folder in /usr/local/cuda /opt/cuda ${nvcc_path:+"${nvcc_path%/*/*}"} "$deps/cuda" /usr; do
+		[ -f "$folder/include/cuda.h" ] && return
+	done
+	return 1
+}
+
+# Everything that the library, gpualloc-ctl and the simulator need.
+install_build_tools() {
+	install_packages gcc g++ libc6-dev meson ninja-build pkg-config python3 libcmocka-dev \
+		libjansson-dev || die 'could not install the build tools'
+	has_cuda_headers && return
+	say "There is no CUDA toolkit here. Fetching NVIDIA's headers into .deps/cuda"
+	fetch_cuda_headers "$deps/cuda" || die "could not fetch CUDA's headers"
+}
+
+install_linters() {
+	install_packages clang-format clang-tidy shellcheck git &&
+		pip_install "$deps/tools/linters" ruff==0.14.4 mypy==1.18.2
+}
+
+# configure FOLDER OPTION...: sets a build folder up, or brings its options up to date.
+configure() {
+	if [ -f "$1/build.ninja" ]; then
+		meson configure "$@"
+	else
+		meson setup "$@"
+	fi
+}

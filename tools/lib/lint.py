@@ -1,0 +1,183 @@
+"""Lints the given files, or every file in the repository. `tools/check --lint` runs it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build-lint"
+PYTHON_TOOLS = ROOT / ".deps/tools/bin"
+SOURCES = {".c", ".cc", ".cpp", ".cu"}
+HEADERS = {".h", ".hpp", ".cuh"}
+TYPED_FOLDERS = ("python", "tools")
+TIDY_NOISE = re.compile(r"^\d+ (warning|error)s? .*generated.*\n", re.MULTILINE)
+
+
+class Job(NamedTuple):
+    name: str
+    command: list[str]
+
+
+def repository_files() -> list[Path]:
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.check_output(listing, cwd=ROOT, text=True).split("\0")
+    return [Path(name) for name in names if (ROOT / name).is_file()]
+
+
+def language(path: Path) -> str:
+    if path.suffix in SOURCES | HEADERS:
+        return "c"
+    with (ROOT / path).open(errors="replace") as file:
+        first = file.readline(200)
+    interpreter = first if first.startswith("#!") else ""
+    if path.suffix in {".py", ".pyi"} or "python" in interpreter:
+        return "python"
+    if path.suffix in {".sh", ".bash"} or "sh" in interpreter or "shellcheck shell=" in first:
+        return "shell"
+    return ""
+
+
+def build_arguments() -> dict[Path, list[str]]:
+    """The first compiler command of each file that Meson builds, with assertions on."""
+    if not (BUILD / "build.ninja").exists():
+        setup = ["meson", "setup", str(BUILD), "-Dtests=true", "-Dbuildtype=debug"]
+        run_quietly(setup)
+    run_quietly(["ninja", "-C", str(BUILD), "build.ninja"])
+    targets = run_quietly(["ninja", "-C", str(BUILD), "-t", "targets", "all"])
+    generated = re.findall(r"^(\S+\.(?:h|inc)): CUSTOM_COMMAND", targets, re.MULTILINE)
+    if generated:
+        run_quietly(["ninja", "-C", str(BUILD), *generated])
+
+    arguments: dict[Path, list[str]] = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        arguments.setdefault((BUILD / entry["file"]).resolve(), shlex.split(entry["command"]))
+    return arguments
+
+
+def run_quietly(command: list[str]) -> str:
+    result = subprocess.run(command, cwd=ROOT, text=True, capture_output=True, check=False)
+    if result.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{result.stdout[-3000:]}{result.stderr}")
+    return result.stdout
+
+
+def preprocessor_flags(command: list[str]) -> list[str]:
+    """The flags that decide what is parsed. The rest may be ones that only GCC knows."""
+    flags = []
+    words = iter(command)
+    for word in words:
+        if word in {"-isystem", "-include"}:
+            flags += [word, str(BUILD / next(words))]
+        elif word.startswith("-I"):
+            flags.append(f"-I{BUILD / word[2:]}")
+        elif word.startswith(("-D", "-U", "-std=", "-isystem")):
+            flags.append(word)
+    return flags
+
+
+def default_flags(path: Path, known: dict[Path, list[str]]) -> list[str]:
+    """For a file that a script or nvcc compiles, or that this machine's build leaves out."""
+    flags = ["-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT / 'shim'}", f"-I{ROOT / 'tests'}"]
+    words = [word for command in known.values() for word in preprocessor_flags(command)]
+    for folder in {word.removeprefix("-isystem") for word in words}:
+        if folder.startswith("/") and Path(folder, "cuda.h").exists():
+            flags += ["-isystem", folder, "-isystem", f"{folder}/cccl"]
+    if path.suffix == ".cu":
+        flags += ["-xcuda", "--cuda-host-only", "-nocudainc", "-nocudalib"]
+        flags += ["-include", str(ROOT / "tools/lib/cuda_prelude.h")]
+    return [*flags, "-std=gnu11" if path.suffix == ".c" else "-std=gnu++17"]
+
+
+def tidy_jobs(files: list[Path]) -> list[Job]:
+    """Headers are checked through the sources that include them."""
+    sources = [path for path in files if path.suffix in SOURCES]
+    known = build_arguments() if sources else {}
+    jobs = []
+    for path in sorted(sources, key=lambda path: -(ROOT / path).stat().st_size):
+        command = known.get(ROOT / path)
+        reason = "" if command else untidy_reason(path)
+        if reason:
+            print(f"clang-tidy leaves out {path}: {reason}")
+            continue
+        flags = preprocessor_flags(command) if command else default_flags(path, known)
+        jobs.append(Job(f"clang-tidy {path}", ["clang-tidy", "--quiet", str(path), "--", *flags]))
+    return jobs
+
+
+def untidy_reason(path: Path) -> str:
+    text = (ROOT / path).read_text()
+    if path.suffix == ".cu" and re.search(r"#include <(thrust|cub)/", text):
+        return "clang cannot parse the device code of Thrust and CUB"
+    missing = re.search(r"#include <(rmm/|nccl|cublas|cufft)", text)
+    return "it needs an optional library's headers" if missing and path.suffix != ".cu" else ""
+
+
+def python_jobs(files: list[Path]) -> list[Job]:
+    if not files:
+        return []
+    ruff, names = str(PYTHON_TOOLS / "ruff"), [str(path) for path in files]
+    jobs = [
+        Job("ruff check", [ruff, "check", "--quiet", *names]),
+        Job("ruff format", [ruff, "format", "--diff", "--quiet", *names]),
+    ]
+    mypy = [str(PYTHON_TOOLS / "mypy"), "--strict", "--ignore-missing-imports"]
+    for folder in TYPED_FOLDERS:
+        typed = [str(path) for path in files if path.parts[0] == folder and path.suffix]
+        if typed:
+            jobs.append(Job(f"mypy {folder}", [*mypy, f"--cache-dir=.mypy_cache/{folder}", *typed]))
+    return jobs
+
+
+def plan(files: list[Path]) -> list[Job]:
+    groups: dict[str, list[Path]] = {"c": [], "python": [], "shell": [], "": []}
+    for path in files:
+        groups[language(path)].append(path)
+
+    jobs = python_jobs(groups["python"])
+    if groups["shell"]:
+        jobs.append(Job("shellcheck", ["shellcheck", "-x", *map(str, groups["shell"])]))
+    if groups["c"]:
+        formatter = ["clang-format", "--dry-run", "--Werror", *map(str, groups["c"])]
+        jobs.append(Job("clang-format", formatter))
+    return jobs + tidy_jobs(groups["c"])
+
+
+def passes(job: Job) -> bool:
+    result = subprocess.run(job.command, cwd=ROOT, text=True, capture_output=True, check=False)
+    if result.returncode:
+        output = TIDY_NOISE.sub("", result.stdout + result.stderr)
+        print(f"FAILED: {job.name}\n{output}", flush=True)
+    return result.returncode == 0
+
+
+def select(names: list[str]) -> list[Path]:
+    """The repository's files that are, or lie under, one of `names`."""
+    files = repository_files()
+    selected = set() if names else set(files)
+    for name in names:
+        wanted = Path(name).resolve()
+        matches = {path for path in files if (ROOT / path).is_relative_to(wanted)}
+        if not matches:
+            sys.exit(f"{name}: no such file or folder in the repository")
+        selected |= matches
+    return sorted(selected)
+
+
+def main() -> int:
+    jobs = plan(select(sys.argv[1:]))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        failures = list(pool.map(passes, jobs)).count(False)
+    print(f"lint: {len(jobs) - failures} clean, {failures} with findings")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
