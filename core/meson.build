@@ -1,5 +1,9 @@
 core_sources = files(
+  'setting_types.c',
+  'settings.c',
   'stats.c',
+  'text.c',
+  'words.c',
 )
 
 core_lib = static_library(

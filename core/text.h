@@ -22,6 +22,8 @@ void ga_text_printf(struct ga_text *text, const char *format, ...)
 void ga_text_add_json(struct ga_text *text, const char *string);
 /* Appends `string` for a terminal: C0 and C1 controls, DEL and invalid UTF-8 become \xNN. */
 void ga_text_add_printable(struct ga_text *text, const char *string);
+/* Appends a user's word for an error message: printable, in single quotes, and cut if long. */
+void ga_text_add_quoted(struct ga_text *text, const char *bytes, size_t length);
 
 /* A size for people, such as "512 B" or "1.50 GiB", whatever the locale. */
 struct ga_size_text {
