@@ -1,4 +1,5 @@
 core_sources = files(
+  'arena.c',
   'setting_types.c',
   'settings.c',
   'stats.c',
