@@ -103,21 +103,24 @@ def tidy_jobs(files: list[Path]) -> list[Job]:
     jobs = []
     for path in sorted(sources, key=lambda path: -(ROOT / path).stat().st_size):
         command = known.get(ROOT / path)
-        reason = "" if command else untidy_reason(path)
-        if reason:
+        flags = preprocessor_flags(command) if command else default_flags(path, known)
+        if reason := untidy_reason(path, flags):
             print(f"clang-tidy leaves out {path}: {reason}")
             continue
-        flags = preprocessor_flags(command) if command else default_flags(path, known)
         jobs.append(Job(f"clang-tidy {path}", ["clang-tidy", "--quiet", str(path), "--", *flags]))
     return jobs
 
 
-def untidy_reason(path: Path) -> str:
-    text = (ROOT / path).read_text()
-    if path.suffix == ".cu" and re.search(r"#include <(thrust|cub)/", text):
-        return "clang cannot parse the device code of Thrust and CUB"
-    missing = re.search(r"#include <(rmm/|nccl|cublas|cufft)", text)
-    return "it needs an optional library's headers" if missing and path.suffix != ".cu" else ""
+def untidy_reason(path: Path, flags: list[str]) -> str:
+    folders = [Path(flag) for flag in flags if flag.startswith("/")] + [Path("/usr/include")]
+    for header in re.findall(r"^#include <(.*)>", (ROOT / path).read_text(), re.MULTILINE):
+        device_templates = path.suffix == ".cu" and header.startswith(("thrust/", "cub/"))
+        if device_templates or header.startswith("rmm/"):
+            return f"clang cannot parse <{header}>"
+        optional = header.startswith(("cublas", "cufft", "nccl", "thrust/", "cub/"))
+        if optional and not any((folder / header).exists() for folder in folders):
+            return f"<{header}> is not installed"
+    return ""
 
 
 def python_jobs(files: list[Path]) -> list[Job]:

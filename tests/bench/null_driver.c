@@ -1,0 +1,117 @@
+/*
+ * null_driver.c: a libcuda.so.1 that does nothing, so that a benchmark sees host cost alone.
+ * It has one device and one context, which is always current. An allocation advances an address,
+ * the device always looks empty, and all work is always complete.
+ */
+#include <cuda.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "null_driver.h"
+
+#define CAPACITY_BYTES (UINT64_C(128) << 30)
+#define GRANULE_BYTES (UINT64_C(2) << 20)
+#define THE_CONTEXT ((CUcontext)0x1000)
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters): ignoring its arguments is this file's job.
+
+static _Atomic uint64_t next_address = UINT64_C(1) << 44;
+static _Atomic uintptr_t next_handle = 0x2000;
+static _Atomic uint64_t allocations;
+
+uint64_t null_driver_allocations(void)
+{
+	return allocations;
+}
+
+static uint64_t take_address(size_t bytes)
+{
+	allocations++;
+	return atomic_fetch_add(&next_address, (bytes + GRANULE_BYTES - 1) & -GRANULE_BYTES);
+}
+
+static void *take_handle(void)
+{
+	return (void *)atomic_fetch_add(&next_handle, 16);
+}
+
+/* Each row: the name to ask the resolver for, the exported name, its parameters, its effect. */
+// clang-format off
+#define CALLS(X) \
+	X(cuInit, cuInit, (unsigned flags), ) \
+	X(cuDriverGetVersion, cuDriverGetVersion, (int *version), *version = 12090) \
+	X(cuDeviceGet, cuDeviceGet, (CUdevice *device, int ordinal), *device = 0) \
+	X(cuDeviceGetCount, cuDeviceGetCount, (int *count), *count = 1) \
+	X(cuDeviceGetUuid, cuDeviceGetUuid_v2, (CUuuid *id, CUdevice device), \
+	  memset(id, 1, sizeof(*id))) \
+	X(cuDeviceTotalMem, cuDeviceTotalMem_v2, (size_t *bytes, CUdevice device), \
+	  *bytes = CAPACITY_BYTES) \
+	X(cuDevicePrimaryCtxGetState, cuDevicePrimaryCtxGetState, \
+	  (CUdevice device, unsigned *flags, int *active), *flags = 0; *active = 1) \
+	X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, \
+	  (CUcontext *context, CUdevice device), *context = THE_CONTEXT) \
+	X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, (CUdevice device), ) \
+	X(cuCtxGetId, cuCtxGetId, (CUcontext context, unsigned long long *id), *id = 1) \
+	X(cuCtxGetCurrent, cuCtxGetCurrent, (CUcontext *context), *context = THE_CONTEXT) \
+	X(cuCtxSetCurrent, cuCtxSetCurrent, (CUcontext context), ) \
+	X(cuCtxGetDevice, cuCtxGetDevice, (CUdevice *device), *device = 0) \
+	X(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext context), ) \
+	X(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext *context), \
+	  if (context) *context = THE_CONTEXT) \
+	X(cuCtxSynchronize, cuCtxSynchronize, (void), ) \
+	X(cuCtxRecordEvent, cuCtxRecordEvent, (CUcontext context, CUevent event), ) \
+	X(cuEventCreate, cuEventCreate, (CUevent *event, unsigned flags), *event = take_handle()) \
+	X(cuEventRecord, cuEventRecord, (CUevent event, CUstream stream), ) \
+	X(cuEventQuery, cuEventQuery, (CUevent event), ) \
+	X(cuEventSynchronize, cuEventSynchronize, (CUevent event), ) \
+	X(cuEventDestroy, cuEventDestroy_v2, (CUevent event), ) \
+	X(cuStreamCreate, cuStreamCreate, (CUstream *stream, unsigned flags), \
+	  *stream = take_handle()) \
+	X(cuStreamDestroy, cuStreamDestroy_v2, (CUstream stream), ) \
+	X(cuStreamSynchronize, cuStreamSynchronize, (CUstream stream), ) \
+	X(cuStreamIsCapturing, cuStreamIsCapturing, \
+	  (CUstream stream, CUstreamCaptureStatus *status), \
+	  *status = CU_STREAM_CAPTURE_STATUS_NONE) \
+	X(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, \
+	  (CUstreamCaptureMode *mode), ) \
+	X(cuMemAlloc, cuMemAlloc_v2, (CUdeviceptr *address, size_t bytes), \
+	  *address = take_address(bytes)) \
+	X(cuMemFree, cuMemFree_v2, (CUdeviceptr address), ) \
+	X(cuMemHostAlloc, cuMemHostAlloc, (void **pointer, size_t bytes, unsigned flags), \
+	  *pointer = (void *)take_address(bytes)) \
+	X(cuMemAllocHost, cuMemAllocHost_v2, (void **pointer, size_t bytes), \
+	  *pointer = (void *)take_address(bytes)) \
+	X(cuMemFreeHost, cuMemFreeHost, (void *pointer), ) \
+	X(cuMemGetInfo, cuMemGetInfo_v2, (size_t *free_bytes, size_t *total_bytes), \
+	  *free_bytes = *total_bytes = CAPACITY_BYTES) \
+	X(cuMemsetD8Async, cuMemsetD8Async, \
+	  (CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream), )
+
+#define AS_FUNCTION(base, name, parameters, effect) \
+	CUresult name parameters { effect; return CUDA_SUCCESS; }
+CALLS(AS_FUNCTION)
+// clang-format on
+
+#define AS_ROW(base, name, parameters, effect) {#base, (void *)name},
+static const struct {
+	const char *name;
+	void *function;
+} entries[] = {{"cuGetProcAddress", (void *)cuGetProcAddress_v2}, CALLS(AS_ROW)};
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+			     CUdriverProcAddressQueryResult *status)
+{
+	*function = NULL;
+	for (size_t i = 0; i < sizeof(entries) / sizeof(entries[0]); i++) {
+		if (strcmp(entries[i].name, name) == 0)
+			*function = entries[i].function;
+	}
+	if (status)
+		*status = *function ? CU_GET_PROC_ADDRESS_SUCCESS
+				    : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+	return CUDA_SUCCESS;
+}
+
+// NOLINTEND(misc-unused-parameters)
