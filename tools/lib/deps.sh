@@ -88,21 +88,23 @@ fetch_wheels() {
 	pip_install "$folder/installed" --no-deps --upgrade --target "$folder" "$@"
 }
 
-# fetch_cuda_headers FOLDER: CUDA 12.9's headers, from NVIDIA's own packages, as FOLDER/include.
+# fetch_cuda_headers FOLDER: CUDA 12.9's headers, from NVIDIA's own packages, as FOLDER/include,
+# and its shared runtime in FOLDER/lib, with which tools/demo can use a GPU.
 # The compiler's package is there for crt/, which the runtime's headers include.
 fetch_cuda_headers() {
 	[ -f "$1/include/cuda.h" ] && return
 	fetch_wheels "$1/wheels" nvidia-cuda-runtime-cu12==12.9.79 nvidia-cuda-nvcc-cu12==12.9.86 \
 		nvidia-cuda-cccl-cu12==12.9.27 || return
 	mkdir -p "$1/staged" && cp -R "$1"/wheels/nvidia/*/include/. "$1/staged" &&
+		cp -R "$1/wheels/nvidia/cuda_runtime/lib" "$1" &&
 		mv "$1/staged" "$1/include" && rm -rf "$1/wheels"
 }
 
-# Looks where meson.build looks.
-has_cuda_headers() {
+# Prints the folder above CUDA's headers, looking where meson.build looks.
+find_cuda() {
 	nvcc_path=$(command -v nvcc)
 	for folder in /usr/local/cuda /opt/cuda ${nvcc_path:+"${nvcc_path%/*/*}"} "$deps/cuda" /usr; do
-		[ -f "$folder/include/cuda.h" ] && return
+		[ -f "$folder/include/cuda.h" ] && echo "$folder" && return
 	done
 	return 1
 }
@@ -111,7 +113,7 @@ has_cuda_headers() {
 install_build_tools() {
 	install_packages gcc g++ libc6-dev meson ninja-build pkg-config python3 libcmocka-dev \
 		libjansson-dev || die 'could not install the build tools'
-	has_cuda_headers && return
+	find_cuda >/dev/null && return
 	say "There is no CUDA toolkit here. Fetching NVIDIA's headers into .deps/cuda"
 	fetch_cuda_headers "$deps/cuda" || die "could not fetch CUDA's headers"
 }
