@@ -1,0 +1,10 @@
+/* file.h: delivers finished output. */
+#pragma once
+#include "core/text.h"
+
+/*
+ * Writes `text` to `path`, or to standard output if that is NULL or "-", and finishes `text`.
+ * A reader of the file sees the old contents or the new, never a part, and a failure leaves the
+ * old. Returns 0, or CTL_FAILURE after a message.
+ */
+int ctl_deliver(const char *path, struct ga_text *text);

@@ -1,0 +1,14 @@
+/* help.h: the tables, put into words. */
+#pragma once
+#include "tools/ctl/commands.h"
+#include "tools/ctl/output.h"
+
+/* Each prints to standard output and returns an exit status. */
+int ctl_help_overview(void);
+int ctl_help_command(const struct ctl_command *command);
+int ctl_help_version(void);
+
+struct ctl_word ctl_setting_flag(const struct ga_setting *setting);	/* max-cached */
+struct ctl_word ctl_setting_variable(const struct ga_setting *setting); /* GPUALLOC_MAX_CACHED */
+struct ctl_word ctl_option_spelling(const struct ctl_option *option);	/* -o, --output=FILE */
+bool ctl_setting_is_switch(const struct ga_setting *setting);
