@@ -1,0 +1,42 @@
+/*
+ * pending.h: freed memory that queued work may still use, in batches behind fences. Each set of
+ * streams has its own queue, so a slow stream holds back nothing that waits on others.
+ * The pool's lock guards everything here; functions that drop it say so.
+ */
+#pragma once
+#include "core/block.h"
+
+struct ga_pool;
+struct ga_lane;
+
+struct ga_batch {
+	struct ga_batch *next;
+	void *fence;
+	uint64_t serial;
+	struct ga_block *blocks;
+	struct ga_lane *lanes;
+	uint64_t bytes;
+	uint64_t count;
+};
+
+/* Never empty. Its fences pass in order. */
+struct ga_queue {
+	struct ga_queue *next;
+	uint64_t key; /* 0 for fences over everything */
+	struct ga_batch *first;
+	struct ga_batch *last;
+};
+
+struct ga_pending {
+	struct ga_batch open; /* waits for everything, and has no fence yet */
+	struct ga_queue *queues;
+	uint64_t bytes;	     /* in all batches */
+	uint64_t last_bytes; /* of the block deferred last */
+};
+
+void ga_batch_add_lane(struct ga_batch *batch, struct ga_lane *lane, uint64_t serial);
+/* Drop the lock. With `is_eager` even a small open batch gets its fence. */
+int ga_pending_collect(struct ga_pool *pool, bool is_eager);
+int ga_pending_settle(struct ga_pool *pool);
+/* Drops every batch and fence, without touching the blocks and lanes in them. */
+void ga_pending_clear(struct ga_pool *pool);

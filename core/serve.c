@@ -1,0 +1,241 @@
+/* serve.c: hits and frees, the paths that take the lock once and never call the device. */
+#include <errno.h>
+
+#include "core/lane.h"
+#include "core/thread_cache.h"
+
+void ga_pool_emit_block(struct ga_pool *pool, enum ga_action action, const struct ga_block *block)
+{
+	const struct ga_lane *lane = block->segment->heap->lane;
+
+	ga_pool_emit(pool, &(struct ga_event){
+				   .action = action,
+				   .is_direct = block->segment->kind == GA_DIRECT,
+				   .site = block->site,
+				   .address = ga_block_address(block),
+				   .size = block->size,
+				   .requested = block->requested,
+				   .stream = lane ? lane->stream : 0,
+			   });
+}
+
+GA_INLINE void count_alloc(struct ga_meter *meters, uint64_t size, uint64_t requested)
+{
+	ga_meter_add(&meters[GA_ALLOCATION], 1);
+	ga_meter_add(&meters[GA_ALLOCATED_BYTES], size);
+	ga_meter_add(&meters[GA_REQUESTED_BYTES], requested);
+	ga_meter_add(&meters[GA_ACTIVE], 1);
+	ga_meter_add(&meters[GA_ACTIVE_BYTES], size);
+}
+
+GA_INLINE uint64_t go_live(struct ga_pool *pool, struct ga_block *block,
+			   const struct ga_order *order)
+{
+	struct ga_ledger *ledger = &pool->ledger;
+	const uint64_t address = ga_block_address(block);
+	const uint64_t bytes = order->bytes;
+	const uint64_t size = block->size;
+
+	count_alloc(ledger->meters[block->segment->size_class], size, bytes);
+	count_alloc(ledger->meters[GA_ALL], size, bytes);
+	if (GA_UNLIKELY(bytes > ledger->counters[GA_LARGEST_ALLOC]))
+		ledger->counters[GA_LARGEST_ALLOC] = bytes;
+	block->requested = bytes;
+	block->site = order->site;
+	ga_block_set(block, address, order->lane ? GA_LIVE | GA_ORDERED : GA_LIVE);
+	return address;
+}
+
+uint64_t ga_pool_hand_out(struct ga_pool *pool, struct ga_block *block,
+			  const struct ga_order *order)
+{
+	const uint64_t address = go_live(pool, block, order);
+
+	if (GA_UNLIKELY(pool->observer))
+		ga_pool_emit_block(pool, GA_EVENT_ALLOC, block);
+	return address;
+}
+
+GA_INLINE bool is_for_thread_cache(const struct ga_pool *pool, const struct ga_thread_cache *cache,
+				   uint64_t size)
+{
+	return size <= GA_SMALL_MAX && cache && pool->is_quick && !pool->takes_whole;
+}
+
+static __attribute__((noinline)) uint64_t carve_locked(struct ga_pool *pool,
+						       const struct ga_order *order)
+{
+	const uint64_t size = ga_carve_round(pool, order->bytes);
+
+	ga_pool_unpark(pool);
+	struct ga_block *block = ga_carve(pool, order->lane, size);
+	if (GA_UNLIKELY(!block))
+		return 0;
+
+	if (!order->lane && is_for_thread_cache(pool, order->cache, size)) {
+		ga_thread_cache_refill(order->cache, size);
+	} else if (pool->is_quick) {
+		pool->recent = block;
+		pool->recent_lane = order->lane;
+	}
+	return ga_pool_hand_out(pool, block, order);
+}
+
+uint64_t ga_pool_try(struct ga_pool *pool, const struct ga_order *order)
+{
+	uint64_t address = 0;
+
+	ga_lock(&pool->lock);
+	ga_thread_cache_report(order->cache);
+
+	struct ga_block *parked = pool->parked;
+	if (parked && parked->requested == order->bytes && pool->recent_lane == order->lane) {
+		pool->parked = NULL;
+		address = go_live(pool, parked, order);
+	} else if (GA_LIKELY(order->bytes <= GA_MAX_REQUEST)) {
+		address = carve_locked(pool, order);
+	}
+	ga_unlock(&pool->lock);
+	return address;
+}
+
+int ga_pool_claim(struct ga_pool *pool, uint64_t address, struct ga_claim *claim)
+{
+	int err = -EINVAL;
+
+	ga_lock(&pool->lock);
+	struct ga_block *block = ga_store_find(&pool->store, address);
+	if (block) {
+		uint64_t key = ga_block_key(block);
+
+		if ((key & GA_STATE_MASK) == GA_LIVE &&
+		    atomic_compare_exchange_strong(&block->key, &key, key - GA_LIVE + GA_CLAIMED))
+			err = 0;
+		*claim = (struct ga_claim){
+			.block = block,
+			.generation = ga_pool_generation(pool),
+			.is_direct = block->segment->kind == GA_DIRECT,
+			.is_ordered = key & GA_ORDERED,
+		};
+	} else if (!ga_segment_find(pool, address)) {
+		err = -ENOENT;
+	}
+	ga_unlock(&pool->lock);
+	return err;
+}
+
+void ga_pool_unclaim(struct ga_pool *pool, const struct ga_claim *claim)
+{
+	if (!ga_pool_enter_claim(pool, claim))
+		return;
+	atomic_fetch_add(&claim->block->key, GA_LIVE - GA_CLAIMED);
+	ga_unlock(&pool->lock);
+}
+
+GA_INLINE void count_free(struct ga_pool *pool, const struct ga_block *block, bool is_requested,
+			  bool is_completed)
+{
+	struct ga_ledger *ledger = &pool->ledger;
+	const enum ga_class size_class = block->segment->size_class;
+	const uint64_t size = block->size;
+
+	if (is_requested) {
+		ga_ledger_sub(ledger, size_class, GA_REQUESTED_BYTES, block->requested);
+		ga_ledger_sub(ledger, size_class, GA_ALLOCATION, 1);
+		ga_ledger_sub(ledger, size_class, GA_ALLOCATED_BYTES, size);
+	}
+	if (is_completed) {
+		ga_ledger_sub(ledger, size_class, GA_ACTIVE, 1);
+		ga_ledger_sub(ledger, size_class, GA_ACTIVE_BYTES, size);
+	}
+}
+
+void ga_pool_note_free(struct ga_pool *pool, struct ga_block *block)
+{
+	count_free(pool, block, true, false);
+	ga_pool_emit_block(pool, GA_EVENT_FREE_REQUESTED, block);
+	block->id = 0;
+	ga_lane_drop_uses(pool, block);
+}
+
+void ga_pool_complete_free(struct ga_pool *pool, struct ga_block *block)
+{
+	count_free(pool, block, false, true);
+	ga_pool_emit_block(pool, GA_EVENT_FREE_COMPLETED, block);
+	if (block->segment->kind != GA_DIRECT)
+		ga_carve_return(pool, block);
+}
+
+/* Parking must not put off a release that a real free would cause. */
+GA_INLINE bool may_park(const struct ga_pool *pool, const struct ga_block *block)
+{
+	if (block != pool->recent || (ga_block_key(block) & GA_MARKED))
+		return false;
+	return pool->recent_lane ||
+	       (ga_ledger_level(&pool->ledger, GA_RESERVED_BYTES) <= pool->placement.keep_bytes &&
+		atomic_load_explicit(&pool->setup.account->idle_bytes, memory_order_relaxed) +
+				block->segment->size <=
+			pool->policy.max_cached);
+}
+
+GA_INLINE void park(struct ga_pool *pool, struct ga_block *block)
+{
+	count_free(pool, block, true, true);
+	ga_block_set(block, ga_block_address(block), GA_CACHED);
+	pool->parked = block;
+}
+
+static __attribute__((noinline)) bool merge_locked(struct ga_pool *pool, struct ga_block *block,
+						   struct ga_thread_cache *cache)
+{
+	const uint64_t size = block->size;
+
+	ga_pool_unpark(pool);
+	if (GA_UNLIKELY(pool->observer || (ga_block_key(block) & GA_MARKED))) {
+		ga_pool_note_free(pool, block);
+		ga_pool_complete_free(pool, block);
+	} else {
+		count_free(pool, block, true, true);
+		ga_carve_return(pool, block);
+	}
+	if (is_for_thread_cache(pool, cache, size))
+		ga_thread_cache_make_room(cache, size);
+	return pool->common.idle_bytes && ga_pool_next_to_release(pool, GA_RELEASE_SURPLUS);
+}
+
+bool ga_pool_free(struct ga_pool *pool, const struct ga_claim *claim, struct ga_thread_cache *cache)
+{
+	struct ga_block *block = claim->block;
+	bool has_surplus = false;
+
+	ga_lock(&pool->lock);
+	if (GA_LIKELY(claim->generation == ga_pool_generation(pool))) {
+		ga_thread_cache_report(cache);
+		if (may_park(pool, block))
+			park(pool, block);
+		else
+			has_surplus = merge_locked(pool, block, cache);
+	}
+	ga_unlock(&pool->lock);
+	return has_surplus;
+}
+
+bool ga_pool_free_ordered(struct ga_pool *pool, const struct ga_claim *claim)
+{
+	struct ga_block *block = claim->block;
+	bool is_done = true;
+
+	ga_lock(&pool->lock);
+	if (GA_LIKELY(claim->generation == ga_pool_generation(pool))) {
+		const struct ga_lane *lane = block->segment->heap->lane;
+
+		if (GA_UNLIKELY(!lane || lane->is_closed || block->uses))
+			is_done = false;
+		else if (may_park(pool, block))
+			park(pool, block);
+		else
+			merge_locked(pool, block, NULL);
+	}
+	ga_unlock(&pool->lock);
+	return is_done;
+}
