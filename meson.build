@@ -35,8 +35,8 @@ dl_dep = cc.find_library('dl', required: false)
 
 # Meson's own CUDA dependency links the runtime and rejects a headers-only install.
 cuda_include = ''
-cuda_candidates = [get_option('cuda_include')]
-if get_option('cuda_include') == ''
+cuda_candidates = [get_option('toolkit_include')]
+if get_option('toolkit_include') == ''
   cuda_candidates = ['/usr/local/cuda/include', '/opt/cuda/include']
   nvcc_on_path = find_program('nvcc', required: false, native: true)
   if nvcc_on_path.found()
@@ -50,7 +50,7 @@ foreach candidate : cuda_candidates
   endif
 endforeach
 if cuda_include == ''
-  error('cuda.h was not found: pass -Dcuda_include=FOLDER, or run tools/demo to fetch the headers')
+  error('cuda.h was not found: pass -Dtoolkit_include=FOLDER, or run tools/demo to fetch the headers')
 endif
 cuda_args = cuda_include == '/usr/include' ? [] : ['-isystem', cuda_include]
 cuda_dep = declare_dependency(compile_args: cuda_args)
