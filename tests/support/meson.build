@@ -1,0 +1,26 @@
+kernels_ptx = files('kernels.ptx')
+kernels_ptx_h = custom_target(
+  output: 'kernels_ptx.h',
+  input: kernels_ptx,
+  command: [python3, files('embed.py'), 'kernels_ptx', '@INPUT@', '@OUTPUT@'],
+)
+
+support_lib = static_library(
+  'support',
+  ['check.c', 'control.c', 'gpu.c', 'simulator.c', kernels_ptx_h],
+  include_directories: root_inc,
+  dependencies: [cuda_dep, dl_dep, threads_dep],
+  pic: true,
+)
+support_dep = declare_dependency(
+  link_with: support_lib,
+  include_directories: include_directories('.'),
+  dependencies: [cuda_dep, dl_dep, threads_dep],
+)
+
+gputest = files('gputest.py')
+gputest_env = {
+  'GPUTEST_BUILD': meson.project_build_root(),
+  'PYTHONPATH': meson.current_source_dir(),
+  'PYTHONDONTWRITEBYTECODE': '1',
+}

@@ -1,0 +1,67 @@
+/* check.h: assertions for test programs. A failure prints its place and exits 1, from any thread.
+ */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define FAIL(...) test_fail(__FILE__, __LINE__, __VA_ARGS__)
+#define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
+
+/* These compare integers, pointers or error codes as uint64_t, and print both sides. */
+#define CHECK_EQ(a, b) TEST_COMPARE(a, ==, b)
+#define CHECK_NE(a, b) TEST_COMPARE(a, !=, b)
+#define CHECK_LE(a, b) TEST_COMPARE(a, <=, b)
+#define CHECK_GE(a, b) TEST_COMPARE(a, >=, b)
+/* For a CUresult, a cudaError_t or a gpualloc.h result. */
+#define CHECK_OK(call) TEST_COMPARE(call, ==, 0)
+
+/* Polls `condition` every millisecond, and fails after a minute. */
+#define WAIT_UNTIL(condition)                                           \
+	for (uint64_t deadline_ = test_now_ms() + 60000; !(condition);) \
+	test_wait_step(deadline_, __FILE__, __LINE__, #condition)
+
+#define TEST_COMPARE(a, op, b)                                                               \
+	do {                                                                                 \
+		uint64_t left_ = (uint64_t)(a), right_ = (uint64_t)(b);                      \
+		if (!(left_ op right_))                                                      \
+			test_mismatch(__FILE__, __LINE__, #a " " #op " " #b, left_, right_); \
+	} while (0)
+
+struct test_case {
+	const char *name;
+	void (*run)(void);
+};
+
+/* clang-format off */
+#define TEST_CASE(function) {#function, function}
+/* clang-format on */
+
+/* Runs the case named by argv[1], with stdout line-buffered. "--list" prints the names. */
+int test_main(int argc, char **argv, const struct test_case *cases, size_t count);
+/* The arguments after the case's name, ended by NULL. */
+extern char **test_args;
+
+__attribute__((noreturn, format(printf, 3, 4))) void test_fail(const char *file, int line,
+							       const char *format, ...);
+/* Exits 77. */
+__attribute__((noreturn)) void test_skip(const char *reason);
+
+uint64_t test_now_ms(void);
+void test_sleep_ms(unsigned ms);
+
+__attribute__((noreturn)) void test_mismatch(const char *file, int line, const char *text,
+					     uint64_t left, uint64_t right);
+void test_wait_step(uint64_t deadline_ms, const char *file, int line, const char *text);
+
+#ifdef __cplusplus
+}
+#endif
