@@ -25,10 +25,7 @@ static int load_environment(struct ctl_args *args)
 	int status = 0;
 
 	if (ga_config_load(&args->config, environ, &errors) && !args->command->lax_environment) {
-		char *rest = errors.data;
-
-		for (const char *line; (line = strsep(&rest, "\n")) && *line;)
-			ctl_note("%s", line);
+		ctl_note_lines(ctl_string(&errors));
 		status = ctl_usage("correct or unset that in the environment");
 	}
 	ga_text_finish(&errors);

@@ -19,6 +19,12 @@ struct ctl_word ctl_setting_flag(const struct ga_setting *setting)
 	return word;
 }
 
+struct ctl_word ctl_setting_spelling(const struct ga_setting *setting, bool as_option)
+{
+	return as_option ? ctl_word("--%s", ctl_setting_flag(setting).text)
+			 : ctl_word("%s", setting->name);
+}
+
 struct ctl_word ctl_setting_variable(const struct ga_setting *setting)
 {
 	struct ctl_word word = ctl_word("GPUALLOC_%s", setting->name);
@@ -60,9 +66,7 @@ static void add_settings(struct ga_text *out, bool as_options, bool live_only)
 	add_heading(out, "Settings");
 	for (size_t i = 0; i < ga_settings_count; i++) {
 		const struct ga_setting *setting = &ga_settings[i];
-		const struct ctl_word name =
-			as_options ? ctl_word("--%s", ctl_setting_flag(setting).text)
-				   : ctl_word("%s", setting->name);
+		const struct ctl_word name = ctl_setting_spelling(setting, as_options);
 
 		if (live_only && !setting->live)
 			continue;

@@ -11,4 +11,6 @@ int ctl_help_version(void);
 struct ctl_word ctl_setting_flag(const struct ga_setting *setting);	/* max-cached */
 struct ctl_word ctl_setting_variable(const struct ga_setting *setting); /* GPUALLOC_MAX_CACHED */
 struct ctl_word ctl_option_spelling(const struct ctl_option *option);	/* -o, --output=FILE */
+/* --max-cached or max_cached */
+struct ctl_word ctl_setting_spelling(const struct ga_setting *setting, bool as_option);
 bool ctl_setting_is_switch(const struct ga_setting *setting);

@@ -1,17 +1,41 @@
 ctl_sources = files(
   'args.c',
   'commands.c',
+  'complete.c',
+  'doctor.c',
+  'doctor_files.c',
+  'doctor_load.c',
+  'exchange.c',
   'file.c',
   'help.c',
+  'job.c',
+  'library.c',
+  'list.c',
   'main.c',
+  'manual.c',
   'output.c',
+  'proc.c',
+  'program.c',
+  'reply.c',
+  'run.c',
+  'sites.c',
+  'snapshot.c',
+  'snapshot_html.c',
+  'snapshot_pickle.c',
+  'sockets.c',
+  'stacks.c',
+  'stats.c',
+  'stats_prometheus.c',
+  'stats_table.c',
+  'steer.c',
+  'table.c',
   'unbuilt.c',
 )
 
 ctl_args = strict_args + [
-  '-DGA_PREFIX="@0@"'.format(get_option('prefix')),
-  '-DGA_BINDIR="@0@"'.format(get_option('bindir')),
-  '-DGA_LIBDIR="@0@"'.format(get_option('libdir')),
+  '-DGA_BINDIR_PATH="@0@"'.format(get_option('prefix') / get_option('bindir')),
+  '-DGA_LIBDIR_PATH="@0@"'.format(get_option('prefix') / get_option('libdir')),
+  '-DGA_DOCDIR_PATH="@0@"'.format(get_option('prefix') / doc_dir),
 ]
 ctl_deps = [core_dep, jansson_dep, dl_dep]
 
@@ -29,3 +53,8 @@ foreach feature, package : {
   ctl_deps += found
 endforeach
 summary(ctl_has, section: 'gpualloc-ctl', bool_yn: true)
+
+ctl_sources += ctl_has['ncurses'] ? files('top.c', 'top_rows.c', 'top_screen.c') : files('top_absent.c')
+ctl_sources += files(ctl_has['elfutils'] ? 'debuginfo_elfutils.c' : 'debuginfo_absent.c')
+
+subdir('page')

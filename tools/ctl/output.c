@@ -4,7 +4,6 @@
 #include <langinfo.h>
 #include <locale.h>
 #include <pwd.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +18,7 @@ enum {
 	LONGEST_PROSE = 100,
 };
 
+static bool terminal;
 static bool colour;
 static bool utf8;
 static size_t columns = DEFAULT_COLUMNS;
@@ -35,9 +35,9 @@ static size_t terminal_columns(int fd)
 bool ctl_colour_allowed(void)
 {
 	const char *no_colour = getenv("NO_COLOR");
-	const char *terminal = getenv("TERM");
+	const char *kind = getenv("TERM");
 
-	return !(no_colour && *no_colour) && terminal && strcmp(terminal, "dumb") != 0;
+	return !(no_colour && *no_colour) && kind && strcmp(kind, "dumb") != 0;
 }
 
 void ctl_output_init(bool to_stdout)
@@ -48,6 +48,7 @@ void ctl_output_init(bool to_stdout)
 	if (!utf8)
 		setlocale(LC_CTYPE, "C.UTF-8");
 	if (to_stdout && isatty(STDOUT_FILENO)) {
+		terminal = true;
 		colour = ctl_colour_allowed();
 		columns = terminal_columns(STDOUT_FILENO);
 	}
@@ -58,9 +59,9 @@ bool ctl_terminal_is_utf8(void)
 	return utf8;
 }
 
-size_t ctl_columns(void)
+size_t ctl_line_limit(void)
 {
-	return columns;
+	return terminal ? columns : SIZE_MAX;
 }
 
 void *ctl_need(void *allocation)
@@ -86,26 +87,16 @@ const char *ctl_string(const struct ga_text *text)
 	return text->data ? text->data : "";
 }
 
-__attribute__((format(printf, 1, 0))) static char *format_list(const char *format, va_list list)
+char *ctl_format_list(const char *format, va_list list)
 {
 	char *string;
 
 	return ctl_need(vasprintf(&string, format, list) < 0 ? NULL : string);
 }
 
-/* The formatted arguments of the function that uses it, from malloc. */
-#define FORMATTED(format)                                    \
-	({                                                   \
-		va_list list;                                \
-		va_start(list, format);                      \
-		char *formatted = format_list(format, list); \
-		va_end(list);                                \
-		formatted;                                   \
-	})
-
 char *ctl_format(const char *format, ...)
 {
-	return FORMATTED(format);
+	return CTL_FORMATTED(format);
 }
 
 /* Measures the character or colour code at `string`, and returns its length in bytes. */
@@ -181,7 +172,7 @@ void ctl_add(struct ga_text *out, enum ctl_style style, const char *format, ...)
 		[CTL_WARNING] = "\033[33m", [CTL_BAD] = "\033[1;31m",
 	};
 	const bool styled = colour && style != CTL_PLAIN;
-	char *string = FORMATTED(format);
+	char *string = CTL_FORMATTED(format);
 
 	ga_text_add(out, styled ? codes[style] : "");
 	ga_text_add_printable(out, string);
@@ -216,10 +207,37 @@ static void wrap(struct ga_text *out, size_t indent, size_t limit, const char *s
 
 void ctl_add_wrapped(struct ga_text *out, size_t indent, const char *format, ...)
 {
-	char *string = FORMATTED(format);
+	char *string = CTL_FORMATTED(format);
 
 	wrap(out, indent, (columns < LONGEST_PROSE ? columns : LONGEST_PROSE) - 1, string);
 	free(string);
+}
+
+void ctl_add_template(struct ga_text *out, const char *template,
+		      bool (*fill)(struct ga_text *out, const char *name, const void *context),
+		      const void *context)
+{
+	for (const char *at; (at = strchr(template, '@'));) {
+		const int length = (int)strspn(at + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+
+		ga_text_append(out, template, (size_t)(at - template));
+		if (at[length + 1] == '@' &&
+		    fill(out, ctl_word("%.*s", length, at + 1).text, context)) {
+			template = at + length + 2;
+		} else {
+			ga_text_add(out, "@");
+			template = at + 1;
+		}
+	}
+	ga_text_add(out, template);
+}
+
+bool ctl_ends_with(const char *string, const char *ending)
+{
+	const size_t length = strlen(string);
+
+	return length >= strlen(ending) &&
+	       strcasecmp(string + length - strlen(ending), ending) == 0;
 }
 
 /* Takes `message` over. In a log it stays on one line, for grep. */
@@ -238,25 +256,35 @@ static void complain(char *message)
 
 void ctl_note(const char *format, ...)
 {
-	complain(FORMATTED(format));
+	complain(CTL_FORMATTED(format));
+}
+
+void ctl_note_lines(const char *lines)
+{
+	while (*lines) {
+		const size_t length = strcspn(lines, "\n");
+
+		ctl_note("%.*s", (int)length, lines);
+		lines += length + (lines[length] == '\n');
+	}
 }
 
 int ctl_fail(const char *format, ...)
 {
-	complain(FORMATTED(format));
+	complain(CTL_FORMATTED(format));
 	return CTL_FAILURE;
 }
 
 int ctl_usage(const char *format, ...)
 {
-	complain(FORMATTED(format));
+	complain(CTL_FORMATTED(format));
 	return CTL_USAGE;
 }
 
 struct ctl_word ctl_word(const char *format, ...)
 {
 	struct ctl_word word;
-	char *string = FORMATTED(format);
+	char *string = CTL_FORMATTED(format);
 
 	snprintf(word.text, sizeof(word.text), "%s", string);
 	free(string);
@@ -328,4 +356,12 @@ uint64_t ctl_now_ms(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+int64_t ctl_epoch_us(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }

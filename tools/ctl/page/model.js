@@ -1,0 +1,172 @@
+// The snapshot, arranged for drawing. Names reach the page as text nodes only, never as markup.
+
+const PINNED = -1;
+const SITE_COLOURS = ["#3b76d1", "#ee8a2b", "#2fa377", "#b35fc4", "#d8535a", "#2bb0c9", "#b8a32c"];
+const SITE_DEPTH = 3;
+
+const snapshot = JSON.parse(document.getElementById("data").textContent);
+
+function sizeText(bytes) {
+	const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+	let unit = 0;
+	for (; bytes >= 1024; unit++) bytes /= 1024;
+	return `${Number(bytes.toFixed(bytes >= 100 ? 0 : bytes >= 10 ? 1 : 2))} ${units[unit]}`;
+}
+
+function counted(count, noun) {
+	return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function percentText(part, whole) {
+	return whole ? `${Math.floor((1000 * part) / whole) / 10}%` : "-";
+}
+
+function durationText(us) {
+	const scales = [[3.6e9, "h"], [6e7, "min"], [1e6, "s"], [1e3, "ms"]];
+	const [scale, unit] = scales.find(([scale]) => us >= scale) ?? [1, "\u00b5s"];
+	return `${Number((us / scale).toPrecision(3))} ${unit}`;
+}
+
+// Controls, and the characters that reorder text, are spelled out.
+function visible(text) {
+	const hidden = /[\u0000-\u001f\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g;
+	return String(text).replace(hidden, (c) => `\\x${c.charCodeAt(0).toString(16).padStart(2, "0")}`);
+}
+
+function framePlace(frame, whole = false) {
+	const path = frame.file ?? frame.module ?? "";
+	const name = visible(whole ? path : path.split("/").pop());
+	return frame.file ? `${name}:${frame.line}` : `${name}+0x${frame.offset.toString(16)}`;
+}
+
+function newSite(tag, frames) {
+	const tagText = tag ? `tag ${visible(tag)}` : "";
+	const unnamed = tagText || "no call stack";
+	return {
+		title: frames.length ? visible(frames[0].function ?? framePlace(frames[0])) : unnamed,
+		place: frames.length
+			? [framePlace(frames[0]), tagText].filter(Boolean).join(", ")
+			: "allocated while history was off",
+		frames,
+		allocations: 0,
+		totalBytes: 0,
+	};
+}
+
+// Stacks that agree near the top are one site, as in `gpualloc-ctl sites`.
+function mergeSites() {
+	const unknown = newSite(null, []);
+	const byKey = new Map([['["",[]]', unknown]]);
+	const byId = new Map();
+	for (const raw of snapshot.sites ?? []) {
+		const frames = raw.stack.slice(raw.caller);
+		const top = frames.slice(0, SITE_DEPTH).map((f) => [f.function, framePlace(f, true)]);
+		const key = JSON.stringify([raw.tag ?? "", top]);
+		if (!byKey.has(key)) byKey.set(key, newSite(raw.tag, frames));
+		const site = byKey.get(key);
+		site.allocations += raw.total_allocations;
+		site.totalBytes += raw.total_bytes;
+		byId.set(raw.id, site);
+	}
+	return { sites: [...byKey.values()], siteOf: (id) => byId.get(id) ?? unknown };
+}
+
+const { sites, siteOf } = mergeSites();
+
+function listPools() {
+	const pools = (snapshot.devices ?? []).map((d) => ({ ...d, label: `device ${d.device}` }));
+	if (snapshot.pinned?.["reserved_bytes.all.peak"] || !pools.length)
+		pools.push({ device: PINNED, label: "pinned host", stats: snapshot.pinned ?? {} });
+	return pools;
+}
+
+// Each event as a change: to a site's bytes, or to the reserved bytes.
+function listChanges(device) {
+	const allocatedAt = new Map();
+	const changes = [];
+	for (const [time, action, where, address, size, , id] of snapshot.events ?? []) {
+		if (where !== device) continue;
+		if (action === "alloc") {
+			allocatedAt.set(address, siteOf(id));
+			changes.push({ time, site: siteOf(id), bytes: size });
+		} else if (action === "free_requested") {
+			changes.push({ time, site: allocatedAt.get(address) ?? siteOf(id), bytes: -size });
+			allocatedAt.delete(address);
+		} else if (action === "segment_alloc" || action === "segment_free") {
+			changes.push({ time, reserved: action === "segment_alloc" ? size : -size });
+		} else if (action === "oom") {
+			changes.push({ time, failed: size });
+		}
+	}
+	return changes;
+}
+
+// One device's share of the snapshot. Its sites are coloured by the most that each ever held.
+function examine(pool) {
+	const segments = (snapshot.segments ?? []).filter((s) => s.device === pool.device);
+	const changes = listChanges(pool.device);
+	let reserved = 0;
+	for (const site of sites) Object.assign(site, { liveBytes: 0, liveBlocks: 0, colour: null });
+	for (const segment of segments) {
+		reserved += segment.size;
+		for (const [size, , state, id] of segment.blocks) {
+			if (state !== "allocated") continue;
+			siteOf(id).liveBytes += size;
+			siteOf(id).liveBlocks++;
+		}
+	}
+
+	// History is a tail that ends at the snapshot, so the start is found by undoing it.
+	for (const site of sites) site.startBytes = site.peakBytes = site.liveBytes;
+	for (let i = changes.length - 1; i >= 0; i--) {
+		const { site, bytes } = changes[i];
+		reserved -= changes[i].reserved ?? 0;
+		if (!site) continue;
+		site.startBytes -= bytes;
+		site.peakBytes = Math.max(site.peakBytes, site.startBytes);
+	}
+
+	const coloured = sites
+		.filter((site) => site.peakBytes > 0)
+		.sort((a, b) => b.peakBytes - a.peakBytes)
+		.slice(0, SITE_COLOURS.length);
+	coloured.forEach((site, i) => (site.colour = SITE_COLOURS[i]));
+	return { ...pool, segments, changes, coloured, startReserved: reserved };
+}
+
+function theme(name) {
+	return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+}
+
+function element(tag, className, ...children) {
+	const made = document.createElement(tag);
+	if (className) made.className = className;
+	made.append(...children);
+	return made;
+}
+
+// Returns the canvas's context, cleared, and scaled so that a unit is a CSS pixel.
+function prepare(canvas) {
+	canvas.width = canvas.clientWidth * devicePixelRatio;
+	canvas.height = canvas.clientHeight * devicePixelRatio;
+	const context = canvas.getContext("2d");
+	context.scale(devicePixelRatio, devicePixelRatio);
+	context.font = "11px system-ui, sans-serif";
+	return context;
+}
+
+function pointIn(canvas, event) {
+	const box = canvas.getBoundingClientRect();
+	return [event.clientX - box.left, event.clientY - box.top];
+}
+
+function showTip(event, lines) {
+	const tip = document.getElementById("tip");
+	tip.hidden = !lines;
+	if (!lines) return;
+	tip.textContent = lines.filter(Boolean).join("\n");
+	const beside = (at, size, room) => Math.max(0, at + 14 + size > room ? at - size - 14 : at + 14);
+	tip.style.left = tip.style.top = 0;
+	tip.style.left = `${beside(event.clientX, tip.offsetWidth, innerWidth)}px`;
+	tip.style.top = `${beside(event.clientY, tip.offsetHeight, innerHeight)}px`;
+}

@@ -1,0 +1,33 @@
+/* sockets.h: finds control sockets, connects to them, and clears stale ones. */
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "core/text.h"
+
+struct ctl_socket {
+	char *path;
+	int folder_fd;	  /* borrowed from the list */
+	const char *name; /* the end of `path` */
+	pid_t named_pid;  /* from the name, so in the process's own namespace */
+};
+
+struct ctl_sockets {
+	struct ctl_socket *items;
+	size_t count;
+	int *folder_fds;
+	size_t folder_count;
+};
+
+/*
+ * Lists the sockets in `folder`, and with `every_user` those in each user's default folder too.
+ * A missing folder is empty. Returns false, with a sentence in `error`, if `folder` is unusable.
+ */
+bool ctl_sockets_find(struct ctl_sockets *sockets, const char *folder, bool every_user,
+		      struct ga_text *error);
+void ctl_sockets_finish(struct ctl_sockets *sockets);
+
+/* Returns a non-blocking descriptor, or a negative errno: -EAGAIN if the queue is full. */
+int ctl_socket_connect(const struct ctl_socket *socket);
+/* Returns whether the file is gone. */
+bool ctl_socket_remove(const struct ctl_socket *socket);
