@@ -1,0 +1,217 @@
+#include "process.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "context.h"
+#include "memory.h"
+
+enum phase {
+	UNINITIALIZED,
+	RUNNING,
+	FORKED,
+	TORN_DOWN
+};
+
+struct settings settings;
+struct counts counts;
+__thread bool per_thread_call, in_callback;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static __thread bool locked;
+static _Atomic enum phase phase;
+static _Atomic pid_t initialized_in;
+
+void die(const char *format, ...)
+{
+	va_list args;
+
+	fputs("gpusim: ", stderr);
+	va_start(args, format);
+	vfprintf(stderr, format, args);
+	va_end(args);
+	fputc('\n', stderr);
+	abort();
+}
+
+void *allocate(size_t bytes)
+{
+	void *memory = calloc(1, bytes ? bytes : 1);
+
+	if (!memory)
+		die("no host memory for %zu bytes", bytes);
+	return memory;
+}
+
+void *grow(void *array, size_t count, size_t element_bytes)
+{
+	/* The room doubles whenever the count reaches a power of two. */
+	if (count & (count - 1))
+		return array;
+	array = reallocarray(array, count ? 2 * count : 1, element_bytes);
+	if (!array)
+		die("no host memory for %zu elements", count);
+	return array;
+}
+
+static size_t read_number(const char *name, size_t initial, size_t limit)
+{
+	static const char units[] = "KMG";
+	const char *text = getenv(name);
+	char *end;
+
+	if (!text || !*text)
+		return initial;
+	size_t value = strtoull(text, &end, 10);
+	const char *unit = *end && end != text ? strchr(units, *end) : NULL;
+	unsigned shift = unit ? 10 * (unsigned)(unit - units + 1) : 0;
+	if (end == text || end[unit ? 1 : 0] || value > limit >> shift)
+		die("%s=%s is not a number from 0 to %zu", name, text, limit);
+	return value << shift;
+}
+
+static void read_settings(void)
+{
+	const char *teardown = getenv("GPUSIM_TEARDOWN");
+	const char *version = getenv("GPUSIM_VERSION");
+	const char *failure = getenv("GPUSIM_FAIL");
+	char own[16];
+
+	snprintf(own, sizeof(own), "%d.%d", driver_version / 1000, driver_version % 1000 / 10);
+	if (version && *version && strcmp(version, own) != 0)
+		die("this is driver %s: put driver-%s/ on LD_LIBRARY_PATH", own, version);
+	if (teardown && strcmp(teardown, "abort") != 0 && strcmp(teardown, "error") != 0)
+		die("GPUSIM_TEARDOWN=%s is neither error nor abort", teardown);
+	settings = (struct settings){
+		.devices = (int)read_number("GPUSIM_DEVICES", 1, MAX_DEVICES),
+		.capacity_bytes = read_number("GPUSIM_CAPACITY", (size_t)16 << 30, (size_t)1 << 41),
+		.pinned_limit_bytes = read_number("GPUSIM_PINNED", SIZE_MAX, SIZE_MAX),
+		.wrapped = getenv("GPUSIM_WRAP"),
+		.shared_path = getenv("GPUSIM_SHARED"),
+		.polls = (unsigned)read_number("GPUSIM_POLLS", 3, UINT32_MAX),
+		.peers = read_number("GPUSIM_PEERS", 1, 1),
+		.exact_bounds = read_number("GPUSIM_BOUNDS", 0, 1),
+		.abort_after_teardown = teardown && !strcmp(teardown, "abort"),
+		.log = read_number("GPUSIM_LOG", 0, 1),
+	};
+	if (failure && *failure)
+		controls_fail_from_text(failure);
+}
+
+static CUresult check_phase(int call, enum need need)
+{
+	enum phase now = atomic_load_explicit(&phase, memory_order_acquire);
+
+	if (now == TORN_DOWN) {
+		if (settings.abort_after_teardown)
+			die("%s was called after teardown", call_names[call]);
+		counts.late_calls++;
+	}
+	if (now == RUNNING || need == NEED_ANY_TIME)
+		return CUDA_SUCCESS;
+	return now == TORN_DOWN ? CUDA_ERROR_DEINITIALIZED : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult call_begin(int call, enum need need, bool per_thread)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_settings);
+	TRY(controls_apply(call));
+	TRY(check_phase(call, need));
+	if (in_callback && need != NEED_ANY_TIME)
+		return CUDA_ERROR_NOT_PERMITTED;
+	if (need < NEED_AFTER_INIT)
+		return CUDA_SUCCESS;
+	pthread_mutex_lock(&lock);
+	locked = true;
+	per_thread_call = per_thread;
+	return need == NEED_IN_CONTEXT ? context_usable(context_current()) : CUDA_SUCCESS;
+}
+
+CUresult call_end(int call, CUresult result)
+{
+	if (locked) {
+		locked = false;
+		pthread_mutex_unlock(&lock);
+	}
+	if (settings.log)
+		fprintf(stderr, "gpusim: [%d] %s = %d\n", (int)syscall(SYS_gettid),
+			call_names[call], result);
+	return result;
+}
+
+void sleep_unlocked(long microseconds)
+{
+	pthread_mutex_unlock(&lock);
+	nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
+	pthread_mutex_lock(&lock);
+}
+
+void run_detached(void *(*function)(void *), void *argument)
+{
+	sigset_t all, saved;
+	pthread_t thread;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	if (pthread_create(&thread, NULL, function, argument))
+		die("cannot start a thread for a callback");
+	pthread_detach(thread);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+}
+
+static void note_fork(void)
+{
+	phase = FORKED;
+}
+
+static void tear_down(void)
+{
+	if (getpid() != initialized_in)
+		return;
+	phase = TORN_DOWN;
+	capacity_leave();
+}
+
+static void start(void)
+{
+	initialized_in = getpid();
+	capacity_join();
+	pthread_atfork(NULL, NULL, note_fork);
+	atexit(tear_down);
+	phase = RUNNING;
+}
+
+__attribute__((destructor)) static void report(void)
+{
+	if (!initialized_in || getpid() == initialized_in)
+		controls_report();
+}
+
+ANY_TIME CUresult sim_cuInit(unsigned flags)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!settings.devices)
+		return CUDA_ERROR_NO_DEVICE;
+	pthread_once(&once, start);
+	if (phase == FORKED)
+		return CUDA_ERROR_NOT_INITIALIZED;
+	return phase == TORN_DOWN ? CUDA_ERROR_DEINITIALIZED : CUDA_SUCCESS;
+}
+
+ANY_TIME CUresult sim_cuDriverGetVersion(int *version)
+{
+	return GIVE(version, driver_version);
+}
