@@ -1,0 +1,51 @@
+/*
+ * runtime.c: questions for the runtime. Under gpualloc it also shows that the runtime's
+ * allocation, free and reset go through the driver functions that it looked up.
+ */
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+
+#include "check.h"
+#include "control.h"
+
+static void runtime_zero_bytes(void)
+{
+	void *pointer = &pointer;
+
+	printf("cudaFree(NULL) as the first call: %d\n", (int)cudaFree(NULL));
+	printf("cudaMalloc of 0 bytes: %d\n", (int)cudaMalloc(&pointer, 0));
+	printf("it gives NULL: %s\n", pointer ? "no" : "yes");
+	printf("cudaMallocHost of 0 bytes: %d\n", (int)cudaMallocHost(&pointer, 0));
+	printf("cudaMalloc with a NULL output: %d\n", (int)cudaMalloc(NULL, 512));
+}
+
+static void runtime_reaches_hooks(void)
+{
+	void *pointer;
+
+	CHECK(under_shim());
+	for (int i = 0; i < 10; i++) {
+		CHECK_OK(cudaMalloc(&pointer, 4 * MIB));
+		CHECK_OK(cudaFree(pointer));
+	}
+	CHECK_EQ(control_stat(0, "num_cache_hits"), 9);
+	puts("cudaMalloc and cudaFree reach the hooks: yes");
+
+	CHECK_OK(cudaMalloc(&pointer, 64 * MIB));
+	CHECK_OK(cudaDeviceReset());
+	CHECK_OK(cudaMalloc(&pointer, 512));
+	CHECK_EQ(control_stat(0, "allocated_bytes.all.current"), 512);
+	CHECK_OK(cudaMemset(pointer, 1, 512));
+	CHECK_OK(cudaDeviceSynchronize());
+	puts("cudaDeviceReset reaches its hook: yes");
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test_case cases[] = {
+		TEST_CASE(runtime_zero_bytes),
+		TEST_CASE(runtime_reaches_hooks),
+	};
+
+	return test_main(argc, argv, cases, COUNT_OF(cases));
+}
