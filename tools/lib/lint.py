@@ -85,7 +85,7 @@ def preprocessor_flags(command: list[str]) -> list[str]:
 
 def default_flags(path: Path, known: dict[Path, list[str]]) -> list[str]:
     """For a file that a script or nvcc compiles, or that this machine's build leaves out."""
-    flags = ["-D_GNU_SOURCE", f"-I{ROOT}", f"-I{ROOT / 'shim'}", f"-I{ROOT / 'tests'}"]
+    flags = ["-D_GNU_SOURCE", *(f"-I{ROOT / folder}" for folder in ("", "shim", "tests/support"))]
     words = [word for command in known.values() for word in preprocessor_flags(command)]
     for folder in {word.removeprefix("-isystem") for word in words}:
         if folder.startswith("/") and Path(folder, "cuda.h").exists():

@@ -14,6 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+NAMES_SHOWN = 8
 TAP_LINE = re.compile(r"^(not )?ok\b *\d* *-? *(.*?)( *# *SKIP\b *(.*))?$", re.MULTILINE)
 
 
@@ -59,13 +60,17 @@ def read_meson(path: Path) -> list[Result]:
     return [result for line in lines for result in read_meson_test(json.loads(line))]
 
 
-def summarise(results: list[Result]) -> int:
+def summarise(path: Path) -> int:
+    results = read_tap(path.read_text())
     skips: dict[str, list[str]] = defaultdict(list)
     for result in results:
         if result.skip_reason:
             skips[result.skip_reason].append(result.name)
     for reason, names in skips.items():
-        print(f"Skipped ({reason}):", *names, sep="\n    ")
+        more = [f"and {len(names) - NAMES_SHOWN} more, listed in {path}"] * (
+            len(names) > NAMES_SHOWN
+        )
+        print(f"Skipped ({reason}):", *names[:NAMES_SHOWN], *more, sep="\n    ")
 
     failures = [result.name for result in results if result.failed]
     for name in failures:
@@ -77,7 +82,7 @@ def summarise(results: list[Result]) -> int:
 
 def main(command: str, *arguments: str) -> int:
     if command == "summary":
-        return summarise(read_tap(Path(arguments[0]).read_text()))
+        return summarise(Path(arguments[0]))
 
     label, path, status = arguments[0], Path(arguments[1]), arguments[2]
     results = read_meson(path) if command == "meson" else read_tap(path.read_text(errors="replace"))
