@@ -5,6 +5,7 @@ core_sources = files(
   'grow.c',
   'heap.c',
   'host.c',
+  'id_map.c',
   'lane.c',
   'ledger.c',
   'lock.c',
@@ -22,6 +23,7 @@ core_sources = files(
   'store.c',
   'text.c',
   'thread_cache.c',
+  'trace.c',
   'tree.c',
   'words.c',
 )

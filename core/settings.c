@@ -257,6 +257,20 @@ void ga_config_format(const struct ga_config *config, const struct ga_setting *s
 	setting->type->format(setting->type, (const char *)config + setting->offset, out);
 }
 
+bool ga_config_differs(const struct ga_config *a, const struct ga_config *b,
+		       const struct ga_setting *setting)
+{
+	struct ga_text first = {0};
+	struct ga_text second = {0};
+
+	ga_config_format(a, setting, &first);
+	ga_config_format(b, setting, &second);
+	const bool differs = first.failed || second.failed || strcmp(first.data, second.data) != 0;
+	ga_text_finish(&first);
+	ga_text_finish(&second);
+	return differs;
+}
+
 /* Applies "NAME=VALUE", the part of a variable after the prefix. */
 static bool load_entry(struct ga_config *config, const char *entry, struct ga_text *errors)
 {
