@@ -18,6 +18,11 @@ bool ga_recorder_is_on(void);
 void ga_recorder_add_pool(const struct ga_pool_label *label, uint64_t available);
 /* With the pool's lock held: only buffers. */
 void ga_recorder_event(const struct ga_pool_label *label, const struct ga_event *event);
+/* Each time the device tells the pool how much it has free. */
+void ga_recorder_available(const struct ga_pool_label *label, uint64_t available);
+/* Just before the pool's ga_pool_reset_peaks and ga_pool_reset_totals. */
+void ga_recorder_reset_peaks(const struct ga_pool_label *label);
+void ga_recorder_reset_totals(const struct ga_pool_label *label);
 /* Just before the pool's ga_pool_tick, ga_pool_flush, and ga_pool_configure of every pool. */
 void ga_recorder_tick(const struct ga_pool_label *label, uint64_t now_ms);
 void ga_recorder_flush(const struct ga_pool_label *label);
