@@ -63,7 +63,8 @@ if add_languages('cpp', required: false, native: false)
       depfile: name + '.d',
       command: [
         gpu_nvcc,
-        ['-std=c++17', '-O2', '-Xcompiler=-fPIC', '-I@SOURCE_ROOT@/tests/support'],
+        # The simulator's architecture. On a GPU, tests/gpu/run overrides it with the card's.
+        ['-arch=sm_80', '-std=c++17', '-O2', '-Xcompiler=-fPIC', '-I@SOURCE_ROOT@/tests/support'],
         ['-MMD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
       ],
     )
