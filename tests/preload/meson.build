@@ -1,0 +1,149 @@
+preload_targets = [sim_libs, shim_lib]
+# Cases name calls that an old driver lacks, and skip before they reach them.
+preload_lazy = ['-Wl,-z,lazy']
+preload_is_plain = not meson.is_cross_build() and get_option('b_sanitize') == 'none'
+
+preload_groups = [
+  'bad_input',
+  'capture',
+  'contexts',
+  'deferred',
+  'limits',
+  'linked',
+  'pinned',
+  'pressure',
+  'process',
+  'queries',
+  'reuse',
+  'stream_order',
+  'switches',
+  'threads',
+]
+preload_linked = ['cases/memory.c']
+foreach group : preload_groups
+  preload_linked += 'cases' / group + '.c'
+endforeach
+preload_groups += ['resolver', 'runtime']
+preload_groups += ['bystanders', 'control', 'ipc', 'loading', 'messages', 'node', 'races']
+
+preload_case_lib = static_library('case', 'cases/case.c', dependencies: support_dep)
+preload_runtime_lib = static_library('runtime-cases', 'cases/runtime.c', dependencies: support_dep)
+preload_targets += [
+  executable(
+    'cases-linked',
+    preload_linked,
+    link_whole: preload_case_lib,
+    link_args: preload_lazy,
+    dependencies: [support_dep, sim_driver_dep],
+  ),
+  executable(
+    'cases-unlinked',
+    'cases/resolver.c',
+    link_whole: preload_case_lib,
+    dependencies: support_dep,
+  ),
+  executable('puppet', 'programs/puppet.c', dependencies: [support_dep, sim_driver_dep]),
+  executable('bystander', 'programs/bystander.c', dependencies: dl_dep),
+  executable('host', 'programs/host.c', dependencies: support_dep),
+  executable('look-ups', 'programs/look_ups.c', dependencies: support_dep),
+  shared_library('early', 'programs/early.c', dependencies: [support_dep, sim_driver_dep]),
+  shared_library('counter', 'programs/counter.c', dependencies: [cuda_dep, dl_dep]),
+]
+
+preload_base = host_machine.cpu_family() == 'aarch64' ? 'GLIBC_2.17' : 'GLIBC_2.2.5'
+foreach name, source : {'dlsym-counter': 'dlsym_counter.c', 'witness': 'witness.c'}
+  preload_targets += shared_library(
+    name,
+    'programs' / source,
+    c_args: '-DBASE_VERSION="@0@"'.format(preload_base),
+    dependencies: [cuda_dep, dl_dep],
+  )
+endforeach
+foreach step : ['1', '2', '3']
+  preload_targets += shared_library(
+    'wrapper-' + step,
+    'programs/wrapper.c',
+    c_args: '-DSTEP=' + step,
+    dependencies: dl_dep,
+  )
+endforeach
+
+# NVIDIA's own runtime, where the headers came with one.
+preload_runtimes = sim_runtime_deps
+foreach folder : preload_is_plain ? ['lib64', 'lib', 'lib/x86_64-linux-gnu'] : []
+  folder = fs.parent(cuda_include) / folder
+  if 'real-static' not in preload_runtimes and fs.is_file(folder / 'libcudart_static.a')
+    preload_runtimes += {
+      'real-static': declare_dependency(
+        link_args: [folder / 'libcudart_static.a', '-lrt'],
+        dependencies: [cuda_dep, dl_dep, threads_dep],
+      ),
+      'real-shared': declare_dependency(link_args: folder / 'libcudart.so', dependencies: cuda_dep),
+    }
+    configure_file(input: 'folder.in', output: 'real-runtime-folder', configuration: {'FOLDER': folder})
+  endif
+endforeach
+foreach kind, runtime : preload_runtimes
+  preload_targets += [
+    executable(
+      'cases-runtime-' + kind,
+      link_whole: [preload_case_lib, preload_runtime_lib],
+      dependencies: [support_dep, runtime],
+    ),
+    executable('no-device-' + kind, 'programs/no_device.c', dependencies: runtime),
+  ]
+endforeach
+
+# Runtime 12 as a wheel bundles it, and a stand-in to link against that has no symbol versions.
+preload_copies = {
+  'renamed': '-Wl,--version-script=' + fs.parent(sim_runtime_dir) / 'libcudart-12.map',
+  'unversioned': '-Wl,-soname,libcudart.so.12',
+}
+preload_runtimes = sim_runtime_deps
+foreach kind, argument : preload_copies
+  preload_copy = shared_library(
+    'cudart-' + kind,
+    '../sim/libcudart/version.c',
+    c_args: '-DSIM_VERSION=12090',
+    link_whole: sim_runtime_objects,
+    link_args: [sim_link_args, argument],
+    link_depends: sim_runtime_generated,
+  )
+  preload_runtimes += {kind: declare_dependency(link_with: preload_copy, dependencies: cuda_dep)}
+endforeach
+preload_runtimes += {'renamed-tail': preload_runtimes['renamed']}
+foreach kind, runtime : preload_runtimes
+  preload_targets += shared_library(
+    'plugin-' + kind,
+    'programs/plugin.c',
+    c_args: kind.endswith('-tail') ? '-O2' : '-fno-optimize-sibling-calls',
+    dependencies: runtime,
+  )
+endforeach
+
+if preload_is_plain and cc.has_multi_link_arguments('-fsanitize=address')
+  preload_targets += executable(
+    'puppet-asan',
+    'programs/puppet.c',
+    c_args: '-fsanitize=address',
+    link_args: '-fsanitize=address',
+    dependencies: [support_dep, sim_driver_dep],
+  )
+endif
+if preload_is_plain and cc.has_multi_link_arguments('-fsanitize=thread')
+  subdir('tsan')
+endif
+
+alias_target('preload-tests', preload_targets)
+
+foreach group : preload_groups
+  test(
+    group,
+    python3,
+    args: [files('run.py'), '--build', meson.project_build_root(), group],
+    depends: [preload_targets, get_variable('ctl_exe', [])],
+    protocol: 'tap',
+    suite: 'preload',
+    timeout: 600,
+  )
+endforeach

@@ -1,0 +1,190 @@
+#include "case.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+	MAX_CASES = 512
+};
+
+struct entry {
+	const char *file;
+	const char *name;
+	void (*run)(void);
+	const char *const *variants;
+};
+
+const size_t case_sizes[4] = {4 * KIB, MIB, 3 * MIB, 34 * MIB};
+bool shimmed;
+
+static struct entry entries[MAX_CASES];
+static size_t entry_count;
+
+void case_register(const char *file, const char *name, void (*run)(void),
+		   const char *const *variants)
+{
+	CHECK(entry_count < MAX_CASES);
+	entries[entry_count++] = (struct entry){file, name, run, variants};
+}
+
+uint64_t statistic(const char *name)
+{
+	return control_stat(0, name);
+}
+
+uint64_t hits(void)
+{
+	return statistic("num_cache_hits");
+}
+
+uint64_t live_blocks(void)
+{
+	return statistic("allocation.all.current");
+}
+
+uint64_t reserved_bytes(void)
+{
+	return statistic("reserved_bytes.all.current");
+}
+
+int case_rounds(void)
+{
+	static int rounds;
+
+	if (!rounds)
+		rounds = shimmed || sim_present() ? 10000 : 100;
+	return rounds;
+}
+
+void check_few_driver_allocations(void)
+{
+	SHIM_LE(statistic("num_device_alloc"), 3);
+	SHIM_EQ(statistic("allocation.all.allocated"), case_rounds());
+	SHIM_EQ(statistic("allocation.all.freed"), case_rounds());
+	SHIM_EQ(has_notes(), false);
+	if (sim_present() && shimmed)
+		CHECK_LE(sim_count("allocs"), 3);
+	else if (sim_present())
+		CHECK_EQ(sim_count("allocs"), case_rounds());
+}
+
+bool reply_has(const char *request, const char *text)
+{
+	char *reply = control_request(request);
+
+	CHECK(reply);
+	/* How the JSON is spaced is not part of the protocol. */
+	char *out = reply;
+	for (const char *in = reply; *in; in++)
+		if (*in != ' ' || out == reply || out[-1] != ':')
+			*out++ = *in;
+	*out = '\0';
+	bool found = strstr(reply, text);
+	free(reply);
+	return found;
+}
+
+bool has_notes(void)
+{
+	return reply_has("stats", "\"notes\":[\"");
+}
+
+void flush(void)
+{
+	if (!shimmed)
+		return;
+	WAIT_UNTIL(reply_has("empty-cache", "\"pending\":false"));
+	CHECK_EQ(statistic("releasable_bytes"), 0);
+}
+
+void let_housekeeper_run(void)
+{
+	if (shimmed)
+		test_sleep_ms(250);
+}
+
+static void *task_main(void *arg)
+{
+	struct task *task = arg;
+	__typeof__(cuCtxSetCurrent) *set_current = gpu_symbol("cuCtxSetCurrent");
+
+	CHECK_OK(set_current(task->context));
+	task->result = task->run(task->arg);
+	task->done = true;
+	return NULL;
+}
+
+struct task *task_start(uint64_t (*run)(uint64_t arg), uint64_t arg)
+{
+	__typeof__(cuCtxGetCurrent) *get_current = gpu_symbol("cuCtxGetCurrent");
+	struct task *task = calloc(1, sizeof(*task));
+
+	CHECK(task);
+	task->run = run;
+	task->arg = arg;
+	CHECK_OK(get_current(&task->context));
+	CHECK_OK(pthread_create(&task->thread, NULL, task_main, task));
+	return task;
+}
+
+uint64_t task_join(struct task *task)
+{
+	CHECK_OK(pthread_join(task->thread, NULL));
+	uint64_t result = task->result;
+	free(task);
+	return result;
+}
+
+uint64_t in_other_thread(uint64_t (*run)(uint64_t arg), uint64_t arg)
+{
+	return task_join(task_start(run, arg));
+}
+
+struct gate gate_closed(void)
+{
+	struct gate gate = {gpu_stream(), gpu_flag()};
+
+	CHECK_OK(gpu_wait_flag(gate.flag, gate.stream));
+	return gate;
+}
+
+void gate_open(struct gate gate)
+{
+	gpu_raise(gate.flag);
+}
+
+void await_blocked_thread(void)
+{
+	if (sim_present())
+		WAIT_UNTIL(sim_count("waiters") > 0);
+	else
+		test_sleep_ms(200);
+}
+
+static void list_cases(void)
+{
+	for (const struct entry *entry = entries; entry < entries + entry_count; entry++)
+		for (const char *const *variant = entry->variants; *variant; variant++)
+			printf("%s\t%s\t%s\n", entry->file, entry->name, *variant);
+}
+
+int main(int argc, char **argv)
+{
+	const char *name = argc > 1 ? argv[1] : "";
+
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	shimmed = under_shim();
+	if (!strcmp(name, "--list")) {
+		list_cases();
+		return 0;
+	}
+	for (size_t i = 0; i < entry_count; i++) {
+		if (!strcmp(name, entries[i].name)) {
+			test_args = argv + 2;
+			entries[i].run();
+			return 0;
+		}
+	}
+	fprintf(stderr, "%s: no case named \"%s\"; try --list\n", argv[0], name);
+	return 2;
+}

@@ -1,0 +1,107 @@
+#include "memory.h"
+
+CUdeviceptr allocate(size_t bytes)
+{
+	CUdeviceptr block = 0;
+
+	CHECK_OK(cuMemAlloc(&block, bytes));
+	return block;
+}
+
+CUdeviceptr allocate_filled(size_t bytes, uint8_t value)
+{
+	CUdeviceptr block = allocate(bytes);
+
+	gpu_set(block, bytes, value);
+	return block;
+}
+
+void release(CUdeviceptr block)
+{
+	CHECK_OK(cuMemFree(block));
+}
+
+CUdeviceptr churn(size_t bytes)
+{
+	CUdeviceptr block = allocate(bytes);
+
+	release(block);
+	return block;
+}
+
+uint8_t *allocate_pinned(size_t bytes, unsigned flags)
+{
+	void *block = NULL;
+
+	CHECK_OK(cuMemHostAlloc(&block, bytes, flags));
+	return block;
+}
+
+void synchronize(void)
+{
+	CHECK_OK(cuCtxSynchronize());
+}
+
+uint64_t try_free(uint64_t block)
+{
+	return cuMemFree(block);
+}
+
+uint64_t try_round(uint64_t bytes)
+{
+	CUdeviceptr block;
+	CUresult result = cuMemAlloc(&block, bytes);
+
+	return result ? result : cuMemFree(block);
+}
+
+size_t free_bytes(void)
+{
+	size_t available, total;
+
+	CHECK_OK(cuMemGetInfo(&available, &total));
+	return available;
+}
+
+size_t percent(unsigned share)
+{
+	static size_t whole;
+
+	if (!whole)
+		whole = free_bytes();
+	return whole / 100 * share / (2 * MIB) * (2 * MIB);
+}
+
+void check_fresh_blocks(size_t bytes)
+{
+	CUdeviceptr blocks[3];
+
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		blocks[i] = allocate_filled(bytes, (uint8_t)(0xa0 + i));
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		CHECK(gpu_holds(blocks[i], bytes, (uint8_t)(0xa0 + i)));
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		release(blocks[i]);
+}
+
+void check_late_write_is_harmless(size_t bytes, CUstream writer, CUstream reader)
+{
+	CUdeviceptr first = allocate(bytes);
+
+	CHECK_OK(gpu_slow_fill(first, 4 * KIB, 1, writer));
+	release(first);
+	CUdeviceptr second = allocate(bytes);
+	CHECK_OK(gpu_fill(second, 4 * KIB, 2, reader));
+	synchronize();
+	CHECK(gpu_holds(second, 4 * KIB, 2));
+	release(second);
+}
+
+void *need_symbol(const char *name)
+{
+	void *symbol = gpu_symbol(name);
+
+	if (!symbol)
+		test_skip("the driver is too old");
+	return symbol;
+}

@@ -1,0 +1,28 @@
+/* memory.h: driver calls that must succeed, for cases that link libcuda. */
+#pragma once
+#include "case.h"
+
+CUdeviceptr allocate(size_t bytes);
+CUdeviceptr allocate_filled(size_t bytes, uint8_t value);
+void release(CUdeviceptr block);
+/* Allocates and frees, which under the shim leaves a cached block. Returns its former address. */
+CUdeviceptr churn(size_t bytes);
+uint8_t *allocate_pinned(size_t bytes, unsigned flags);
+void synchronize(void);
+
+/* As tasks: each returns the driver's result. */
+uint64_t try_free(uint64_t block);
+uint64_t try_round(uint64_t bytes);
+
+size_t free_bytes(void);
+/* A share of what was free at the first call, in whole 2 MiB pages. */
+size_t percent(unsigned share);
+
+/* Allocates several blocks at once, and checks that each is real memory that no other overlaps. */
+void check_fresh_blocks(size_t bytes);
+
+/* Queues a slow write to a block, frees it, and checks that later blocks keep their own bytes. */
+void check_late_write_is_harmless(size_t bytes, CUstream writer, CUstream reader);
+
+/* A driver export by its exact name, whatever cuda.h would map it to. Skips if there is none. */
+void *need_symbol(const char *name);

@@ -1,0 +1,272 @@
+/* Whatever fits natively fits under the shim. */
+#include "memory.h"
+
+CASE(small_block_does_not_pin_a_huge_segment, "GPUSIM_CAPACITY=16G")
+{
+	gpu_open(0);
+	churn(11 * GIB);
+	CUdeviceptr kept = allocate_filled(16 * MIB, 1);
+	allocate(12 * GIB);
+	CHECK(gpu_holds(kept, 16 * MIB, 1));
+}
+
+CASE(whole_device_can_be_allocated_after_small_requests, "GPUSIM_CAPACITY=256M",
+     "GPUSIM_CAPACITY=256M" DEFERRED)
+{
+	gpu_open(0);
+	size_t whole = free_bytes();
+
+	for (size_t bytes = 512; bytes <= 64 * MIB; bytes *= 2)
+		churn(bytes);
+	churn(whole);
+	churn(512);
+	churn(whole);
+}
+
+/* Leaves 90% of the device idle in the cache, in segments too small for a larger request. */
+static void fill_cache(void)
+{
+	CUdeviceptr blocks[9];
+
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		blocks[i] = allocate(percent(10));
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		release(blocks[i]);
+}
+
+CASE(allocation_flushes_and_retries, PLAIN, DEFERRED, DEFERRED NO_FENCES, SPLIT_OFF)
+{
+	gpu_open(0);
+	fill_cache();
+	allocate(percent(80));
+	SHIM_EQ(statistic("num_ooms"), 0);
+	SHIM_GE(statistic("num_alloc_retries"), 1);
+}
+
+CASE(pitched_allocation_flushes_and_retries, PLAIN)
+{
+	CUdeviceptr image;
+	size_t pitch;
+
+	gpu_open(0);
+	for (int round = 0; round < 2; round++) {
+		fill_cache();
+		CHECK_OK(cuMemAllocPitch(&image, &pitch, MIB, percent(80) / MIB, 4));
+		release(image);
+		flush();
+	}
+}
+
+CASE(allocation_flushes_the_other_contexts_of_its_device, PLAIN, NO_CONTEXT_IDS)
+{
+	gpu_open(0);
+	fill_cache();
+	gpu_create_context(0);
+	allocate(percent(80));
+}
+
+CASE(out_of_memory_spares_the_caches_of_other_devices, TWO_DEVICES)
+{
+	gpu_open(1);
+	churn(100 * MIB);
+	gpu_open(0);
+	fill_cache();
+	allocate(percent(80));
+	SHIM_EQ(control_stat(1, "reserved_bytes.all.current"), 100 * MIB);
+}
+
+CASE(out_of_memory_reclaims_finished_blocks_then_waits_for_the_rest, PLAIN, NEVER_DONE)
+{
+	gpu_open(0);
+	CUstream slow = gpu_stream(), idle = gpu_stream();
+	CUdeviceptr blocks[9];
+
+	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+		blocks[i] = allocate(percent(10));
+	for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+		if (i % 2)
+			CHECK_OK(gpu_slow_fill(blocks[i], MIB, 1, slow));
+		CHECK_OK(cuMemFreeAsync(blocks[i], i % 2 ? slow : idle));
+	}
+	/* Whether the driver itself waits for stream-ordered frees is not documented. */
+	if (!shimmed)
+		synchronize();
+	CUdeviceptr large = allocate(percent(85));
+	gpu_set(large, MIB, 2);
+	synchronize();
+	CHECK(gpu_holds(large, MIB, 2));
+}
+
+static CUresult create_physical(size_t bytes)
+{
+	CUmemAllocationProp properties = {
+		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0},
+	};
+	CUmemGenericAllocationHandle handle;
+
+	return cuMemCreate(&handle, bytes, &properties, 0);
+}
+
+CASE(virtual_memory_gets_what_the_cache_held, PLAIN, DEFERRED)
+{
+	gpu_open(0);
+	fill_cache();
+	CHECK_OK(create_physical(percent(50)));
+}
+
+CASE(virtual_memory_flushes_the_device_that_it_names, TWO_DEVICES)
+{
+	gpu_open(0);
+	fill_cache();
+	gpu_open(1);
+	CHECK_OK(create_physical(percent(50)));
+	CHECK_OK(cuCtxSetCurrent(NULL));
+}
+
+CASE(stream_ordered_allocation_gets_what_the_cache_held, PLAIN)
+{
+	CUdeviceptr pointer;
+
+	gpu_open(0);
+	fill_cache();
+	CHECK_OK(cuMemAllocAsync(&pointer, percent(50), NULL));
+}
+
+CASE(array_gets_what_the_cache_held, "GPUSIM_CAPACITY=1G")
+{
+	CUDA_ARRAY_DESCRIPTOR shape = {16384, 8192, CU_AD_FORMAT_FLOAT, 1};
+	CUarray array;
+
+	gpu_open(0);
+	fill_cache();
+	CHECK_OK(cuArrayCreate(&array, &shape));
+}
+
+/* Fails once for lack of memory, as if the cache had taken the last of it. */
+static void starve(const char *call)
+{
+	churn(100 * MIB);
+	if (shimmed)
+		sim_fail(call, 0, 1, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+CASE(module_load_and_context_creation_get_what_the_cache_held, PLAIN)
+{
+	sim_require();
+	gpu_open(0);
+	starve("cuModuleLoadData");
+	gpu_load_kernels();
+	SHIM_EQ(reserved_bytes(), 0);
+
+	starve("cuCtxCreate_v2");
+	CHECK_OK(cuCtxSetCurrent(NULL));
+	gpu_create_context(0);
+	SHIM_EQ(reserved_bytes(), 0);
+
+	CHECK_OK(cuDevicePrimaryCtxReset(0));
+	starve("cuDevicePrimaryCtxRetain");
+	gpu_open(0);
+	SHIM_EQ(reserved_bytes(), 0);
+}
+
+static const char *const other_allocators[] = {
+	"cuMemAllocManaged",
+	"cuMemAllocAsync",
+	"cuMemAllocAsync_ptsz",
+	"cuMemAllocFromPoolAsync",
+	"cuMemAllocFromPoolAsync_ptsz",
+	"cuMemCreate",
+	"cuMemMap",
+	"cuMemPoolCreate",
+	"cuMemPoolImportFromShareableHandle",
+	"cuMemPoolImportPointer",
+	"cuArrayCreate_v2",
+	"cuArray3DCreate_v2",
+	"cuMipmappedArrayCreate",
+	"cuMulticastCreate",
+	"cuMulticastAddDevice",
+	"cuMulticastBindMem",
+	"cuMulticastBindAddr",
+	"cuCtxCreate_v2",
+	"cuCtxCreate_v3",
+	"cuCtxCreate_v4",
+	"cuDevicePrimaryCtxRetain",
+	"cuGreenCtxCreate",
+	"cuCtxSetLimit",
+	"cuModuleLoad",
+	"cuModuleLoadData",
+	"cuModuleLoadDataEx",
+	"cuModuleLoadFatBinary",
+	"cuLibraryLoadData",
+	"cuLibraryLoadFromFile",
+	"cuKernelSetAttribute",
+	"cuKernelSetCacheConfig",
+	"cuLinkCreate_v2",
+	"cuLinkAddData_v2",
+	"cuLinkAddFile_v2",
+	"cuLinkComplete",
+	"cuGraphInstantiateWithFlags",
+	"cuGraphInstantiateWithParams",
+	"cuGraphInstantiateWithParams_ptsz",
+	"cuGraphUpload",
+	"cuGraphUpload_ptsz",
+};
+
+/* An injected failure reads no argument, so one signature serves every call. */
+static CUresult call_failing(const char *name, CUresult error)
+{
+	CUresult (*call)(long, long, long, long, long, long, long, long) = need_symbol(name);
+
+	sim_fail(name, 0, -1, error);
+	CUresult result = call(0, 0, 0, 0, 0, 0, 0, 0);
+	sim_fail(name, 0, 0, 0);
+	return result;
+}
+
+CASE(every_other_allocator_flushes_and_is_retried_once, RUNS_OUT)
+{
+	gpu_open(0);
+	for (size_t i = 0; i < COUNT_OF(other_allocators); i++) {
+		const char *name = other_allocators[i];
+		uint64_t before = sim_count(name);
+
+		puts(name);
+		churn(100 * MIB);
+		CHECK_EQ(call_failing(name, CUDA_ERROR_INVALID_VALUE), CUDA_ERROR_INVALID_VALUE);
+		SHIM_EQ(reserved_bytes(), 100 * MIB);
+		CHECK_EQ(call_failing(name, CUDA_ERROR_OUT_OF_MEMORY), CUDA_ERROR_OUT_OF_MEMORY);
+		SHIM_EQ(reserved_bytes(), 0);
+		CHECK_EQ(sim_count(name) - before, shimmed ? 3 : 2);
+	}
+}
+
+CASE(other_allocator_that_runs_out_does_not_break_a_capture, RUNS_OUT)
+{
+	CUgraph graph;
+
+	gpu_open(0);
+	CUstream stream = gpu_stream();
+	churn(100 * MIB);
+	CHECK_OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK_EQ(create_physical(2 * percent(100)), CUDA_ERROR_OUT_OF_MEMORY);
+	CHECK_OK(cuStreamEndCapture(stream, &graph));
+}
+
+static uint64_t take_turns(uint64_t bytes)
+{
+	for (int i = 0; i < 300; i++)
+		churn(bytes - (size_t)(i % 7) * 8 * MIB);
+	return 0;
+}
+
+CASE(threads_that_fit_together_never_run_out, "GPUSIM_CAPACITY=1G", "GPUSIM_CAPACITY=1G" DEFERRED)
+{
+	struct task *tasks[4];
+
+	gpu_open(0);
+	for (size_t i = 0; i < COUNT_OF(tasks); i++)
+		tasks[i] = task_start(take_turns, percent(9) * 2 - i * 2 * MIB);
+	for (size_t i = 0; i < COUNT_OF(tasks); i++)
+		task_join(tasks[i]);
+}
