@@ -1,5 +1,6 @@
 subdir('sim')
 subdir('support')
+subdir('sim/selftest')
 subdir('unit')
 subdir('preload')
 subdir('differential')

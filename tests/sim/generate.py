@@ -183,7 +183,9 @@ def write_runtime(include: Path, sources: list[str]) -> dict[str, list[str]]:
                 f"\tcudaError_t begun = rt_begin(NEED_{need}, {'true' if suffix else 'false'});",
                 f"\treturn rt_end(begun ? begun : {work});\n}}",
             ]
-    body += error_table(include / "driver_types.h", r"cudaSuccess|cudaError\w+", runtime_error_words)
+    body += error_table(
+        include / "driver_types.h", r"cudaSuccess|cudaError\w+", runtime_error_words
+    )
 
     files = {"libcudart_calls.h": header, "libcudart_calls.c": body}
     for soname in RUNTIME_SONAMES:

@@ -66,7 +66,7 @@ foreach label, number : sim_driver_versions
       '-Wl,-soname,libcuda.so.1',
       '-Wl,--version-script=@0@/libcuda-@1@.map'.format(meson.current_build_dir(), label),
     ],
-    link_depends: sim_driver_generated,
+    link_depends: sim_driver_generated[0],
   )
   sim_libs += sim_driver_lib
   sim_names = ['libcuda.so.1=../libsim-cuda-@0@.so'.format(label), 'libcuda.so=libcuda.so.1']
@@ -115,7 +115,7 @@ foreach label, number : sim_runtime_versions
       '-Wl,-soname,libcudart.so.' + label,
       '-Wl,--version-script=@0@/libcudart-@1@.map'.format(meson.current_build_dir(), label),
     ],
-    link_depends: sim_runtime_generated,
+    link_depends: sim_runtime_generated[0],
   )
   sim_libs += sim_runtime_lib
   sim_runtime_deps += {label: declare_dependency(link_with: sim_runtime_lib, dependencies: cuda_dep)}

@@ -1,0 +1,94 @@
+/* The runtime's own state: errors, the current device, and contexts that it revives. */
+#include <cuda_runtime_api.h>
+
+#include "check.h"
+#include "gpu.h"
+#include "simulator.h"
+
+static void the_last_error_is_kept_until_read(void)
+{
+	void *block;
+
+	CHECK_EQ(cudaMalloc(&block, SIZE_MAX), cudaErrorMemoryAllocation);
+	CHECK_OK(cudaMalloc(&block, 0));
+	CHECK(!block);
+	CHECK_EQ(cudaPeekAtLastError(), cudaErrorMemoryAllocation);
+	CHECK_EQ(cudaGetLastError(), cudaErrorMemoryAllocation);
+	CHECK_OK(cudaGetLastError());
+}
+
+static void a_reset_clears_a_fault_and_the_context_returns(void)
+{
+	void *block, *again;
+
+	CHECK_OK(cudaMalloc(&block, MIB));
+	CHECK_OK(gpu_fault(NULL));
+	CHECK_EQ(cudaDeviceSynchronize(), cudaErrorIllegalAddress);
+	CHECK_EQ(cudaGetLastError(), cudaErrorIllegalAddress);
+	CHECK_OK(cudaDeviceReset());
+	CHECK_OK(cudaGetLastError());
+	CHECK_EQ(cudaFree(block), cudaErrorInvalidValue);
+	CHECK_OK(cudaMalloc(&again, MIB));
+	CHECK_EQ(again, block);
+}
+
+static void a_reset_spares_the_programs_own_context(void)
+{
+	void *block;
+
+	gpu_create_context(0);
+	CHECK_OK(cudaMalloc(&block, MIB));
+	CHECK_OK(cudaDeviceReset());
+	CHECK_OK(cudaFree(block));
+}
+
+static void memory_belongs_to_the_current_device(void)
+{
+	struct cudaPointerAttributes attributes;
+	void *block;
+	int device;
+
+	CHECK_EQ(cudaSetDevice(2), cudaErrorInvalidDevice);
+	CHECK_OK(cudaSetDevice(1));
+	CHECK_OK(cudaGetDevice(&device));
+	CHECK_OK(cudaMalloc(&block, 1));
+	CHECK_OK(cudaPointerGetAttributes(&attributes, block));
+	CHECK(device == 1 && attributes.device == 1 && attributes.type == cudaMemoryTypeDevice);
+}
+
+static void properties_match_the_headers(void)
+{
+	struct cudaDeviceProp properties;
+
+	CHECK_OK(cudaGetDeviceProperties(&properties, 1));
+	CHECK_EQ(properties.totalGlobalMem, 64 * MIB);
+	CHECK(properties.major == 8 && properties.warpSize == 32 && properties.pciBusID == 2);
+}
+
+static void copies_and_launches_reach_the_driver(void)
+{
+	uint8_t byte = 0;
+	void *block;
+	dim3 one = {1, 1, 1};
+
+	CHECK_OK(cudaMalloc(&block, 1));
+	CHECK_OK(cudaMemset(block, 6, 1));
+	CHECK_OK(cudaLaunchKernel(&byte, one, one, NULL, 0, NULL));
+	CHECK_EQ(sim_count("queued"), 2);
+	CHECK_OK(cudaMemcpy(&byte, block, 1, cudaMemcpyDeviceToHost));
+	CHECK_EQ(byte, 6);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test_case cases[] = {
+		TEST_CASE(the_last_error_is_kept_until_read),
+		TEST_CASE(a_reset_clears_a_fault_and_the_context_returns),
+		TEST_CASE(a_reset_spares_the_programs_own_context),
+		TEST_CASE(memory_belongs_to_the_current_device),
+		TEST_CASE(properties_match_the_headers),
+		TEST_CASE(copies_and_launches_reach_the_driver),
+	};
+
+	return test_main(argc, argv, cases, COUNT_OF(cases));
+}
