@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build-lint"
 PYTHON_TOOLS = ROOT / ".deps/tools/bin"
+CLANG_FORMAT = "clang-format-14"
+CLANG_TIDY = "clang-tidy-14"
 SOURCES = {".c", ".cc", ".cpp", ".cu"}
 HEADERS = {".h", ".hpp", ".cuh"}
 TYPED_FOLDERS = ("python", "tools")
@@ -24,6 +27,11 @@ TIDY_NOISE = re.compile(r"^\d+ (warning|error)s? .*generated.*\n", re.MULTILINE)
 class Job(NamedTuple):
     name: str
     command: list[str]
+
+
+def skip(name: str, reason: str) -> None:
+    """In TAP's words, which tools/check repeats in its closing lines."""
+    print(f"ok - {name} # SKIP {reason}", flush=True)
 
 
 def repository_files() -> list[Path]:
@@ -105,9 +113,9 @@ def tidy_jobs(files: list[Path]) -> list[Job]:
         command = known.get(ROOT / path)
         flags = preprocessor_flags(command) if command else default_flags(path, known)
         if reason := untidy_reason(path, flags):
-            print(f"clang-tidy leaves out {path}: {reason}")
+            skip(f"clang-tidy {path}", reason)
             continue
-        jobs.append(Job(f"clang-tidy {path}", ["clang-tidy", "--quiet", str(path), "--", *flags]))
+        jobs.append(Job(f"clang-tidy {path}", [CLANG_TIDY, "--quiet", str(path), "--", *flags]))
     return jobs
 
 
@@ -147,10 +155,12 @@ def plan(files: list[Path]) -> list[Job]:
     jobs = python_jobs(groups["python"])
     if groups["shell"]:
         jobs.append(Job("shellcheck", ["shellcheck", "-x", *map(str, groups["shell"])]))
-    if groups["c"]:
-        formatter = ["clang-format", "--dry-run", "--Werror", *map(str, groups["c"])]
-        jobs.append(Job("clang-format", formatter))
-    return jobs + tidy_jobs(groups["c"])
+    if groups["c"] and shutil.which(CLANG_FORMAT) and shutil.which(CLANG_TIDY):
+        formatter = [CLANG_FORMAT, "--dry-run", "--Werror", *map(str, groups["c"])]
+        jobs += [Job("clang-format", formatter), *tidy_jobs(groups["c"])]
+    elif groups["c"]:
+        skip("clang-format and clang-tidy", "needs release 14 of both")
+    return jobs
 
 
 def passes(job: Job) -> bool:
