@@ -20,14 +20,11 @@ DRIVER_ALIASES = {
     "cuDeviceGetMemPool": "cuDeviceGetDefaultMemPool",
     "cuMemcpy2DUnaligned_v2": "cuMemcpy2D_v2",
     "cuModuleLoadFatBinary": "cuModuleLoadData",
-    **{
-        name: name + "_v2"
-        for name in """cuCtxCreate cuCtxDestroy cuCtxPopCurrent cuCtxPushCurrent cuDeviceGetUuid
-        cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cuDevicePrimaryCtxSetFlags cuEventDestroy
-        cuEventElapsedTime cuGraphInstantiate cuIpcOpenMemHandle cuMemHostRegister
-        cuStreamDestroy""".split()
-    },
 }
+SAME_AS_V2 = """cuCtxCreate cuCtxDestroy cuCtxPopCurrent cuCtxPushCurrent cuDeviceGetUuid
+    cuDevicePrimaryCtxRelease cuDevicePrimaryCtxReset cuDevicePrimaryCtxSetFlags cuEventDestroy
+    cuEventElapsedTime cuGraphInstantiate cuIpcOpenMemHandle cuMemHostRegister cuStreamDestroy"""
+DRIVER_ALIASES |= {name: name + "_v2" for name in SAME_AS_V2.split()}
 # What one generation of headers lacks.
 DRIVER_EXTRAS = {"cuCtxSynchronize": 13000, "cuCtxGetDevice": 13000, "cuProfilerStart": 4000}
 DRIVER_EXTRAS |= {"cuProfilerStop": 4000, "cuProfilerInitialize": 4000}
@@ -42,7 +39,7 @@ RUNTIME_EXTRAS = """cudaBindSurfaceToArray cudaBindTexture cudaBindTexture2D cud
     cudaSetDoubleForHost cudaSignalExternalSemaphoresAsync_v2 cudaStreamUpdateCaptureDependencies_v2
     cudaThreadExit cudaThreadGetCacheConfig cudaThreadGetLimit cudaThreadSetCacheConfig
     cudaThreadSetLimit cudaThreadSynchronize cudaUnbindTexture cudaWaitExternalSemaphoresAsync_v2
-    """.split()
+    """
 
 
 @dataclass
@@ -163,7 +160,12 @@ def write_runtime(include: Path, sources: list[str]) -> dict[str, list[str]]:
     calls = read_calls(sources, "cudaError_t", "rt_")
     api = without_comments(include / "cuda_runtime_api.h")
     by_hand = re.findall(r"EXPORT_AS\((\w+)\)", "".join(Path(s).read_text() for s in sources))
-    names = set(re.findall(r"CUDARTAPI\s+(cuda\w+)\s*\(", api)) | set(RUNTIME_EXTRAS) | set(calls)
+    names = (
+        set(re.findall(r"CUDARTAPI\s+(cuda\w+)\s*\(", api))
+        | set(RUNTIME_EXTRAS.split())
+        | set(calls)
+    )
+    names = {name.removesuffix("_ptsz") for name in names}
     twins = {name: "_" + kind.lower() for kind, name in re.findall(r"_API_(PT\w\w)\((\w+)\)", api)}
     twins |= {name: "_ptsz" for name in names if re.search("GetCaptureInfo|__cudaLaunchK", name)}
 

@@ -49,11 +49,12 @@ extern struct settings {
 	bool peers, exact_bounds, abort_after_teardown, log;
 } settings;
 
-#define COUNTS(X)                                                                      \
-	X(allocs)                                                                      \
-	X(frees) X(host_allocs) X(host_frees) X(ooms) X(waits) X(fences) X(used_bytes) \
-		X(peak_bytes) X(host_bytes) X(queued) X(waiters) X(held) X(faults)     \
-			X(broken_captures) X(late_calls)
+/* clang-format off */
+#define COUNTS(X) \
+	X(allocs) X(frees) X(host_allocs) X(host_frees) X(ooms) X(waits) X(fences) X(used_bytes) \
+	X(peak_bytes) X(host_bytes) X(queued) X(waiters) X(held) X(faults) X(broken_captures) \
+	X(late_calls)
+/* clang-format on */
 
 #define AS_COUNT(name) _Atomic uint64_t name;
 extern struct counts {

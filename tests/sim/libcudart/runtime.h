@@ -39,86 +39,38 @@ enum need {
 	} while (0)
 
 /* The name, and the version that selects the variant which cuda.h gives that name. */
-#define DRIVER_CALLS(X)                                                                                                                          \
-	X(cuInit, 2000)                                                                                                                          \
-	X(cuDriverGetVersion, 2020) X(cuDeviceGetCount, 2000) X(cuDeviceGetName, 2000) X(                                                        \
-		cuDeviceGetAttribute,                                                                                                            \
-		2000) X(cuDeviceGetUuid,                                                                                                         \
-			11040) X(cuDeviceTotalMem,                                                                                               \
-				 3020) X(cuDeviceGetPCIBusId,                                                                                    \
-					 4010) X(cuDeviceCanAccessPeer,                                                                          \
-						 4000) X(cuDeviceGetDefaultMemPool,                                                              \
-							 11020) X(cuDevicePrimaryCtxRetain, 7000)                                                \
-		X(cuDevicePrimaryCtxRelease, 7000) X(cuDevicePrimaryCtxReset, 7000) X(                                                           \
-			cuDevicePrimaryCtxGetState,                                                                                              \
-			7000) X(cuDevicePrimaryCtxSetFlags,                                                                                      \
-				11000) X(cuCtxGetCurrent,                                                                                        \
-					 4000) X(cuCtxSetCurrent,                                                                                \
-						 4000) X(cuCtxGetDevice,                                                                         \
-							 2000) X(cuCtxSynchronize,                                                               \
-								 2000) X(cuCtxSetLimit, 3010)                                                    \
-			X(cuCtxGetStreamPriorityRange, 5050) X(cuCtxEnablePeerAccess, 4000) X(                                                   \
-				cuCtxDisablePeerAccess,                                                                                          \
-				4000) X(cuMemAlloc,                                                                                              \
-					3020) X(cuMemAllocPitch,                                                                                 \
-						3020) X(cuMemAllocManaged,                                                                       \
-							6000) X(cuMemFree,                                                                       \
-								3020) X(cuMemGetInfo,                                                            \
-									3020) X(cuMemHostAlloc,                                                  \
-										2020) X(cuMemFreeHost,                                           \
-											2000)                                                    \
-				X(cuMemHostRegister, 6050) X(cuMemHostUnregister, 4000) X(                                                       \
-					cuMemHostGetDevicePointer,                                                                               \
-					3020) X(cuMemHostGetFlags,                                                                               \
-						2030) X(cuMemAllocAsync,                                                                         \
-							11020) X(cuMemAllocFromPoolAsync,                                                        \
-								 11020) X(cuMemFreeAsync,                                                        \
-									  11020) X(cuMemPoolTrimTo,                                              \
-										   11020)                                                        \
-					X(cuMemPoolSetAttribute, 11020) X(cuArrayCreate, 3020) X(                                                \
-						cuArrayDestroy,                                                                                  \
-						2000) X(cuPointerGetAttributes,                                                                  \
-							7000) X(cuIpcGetMemHandle,                                                               \
-								4010) X(cuIpcOpenMemHandle,                                                      \
-									11000) X(cuIpcCloseMemHandle,                                            \
-										 4010) X(cuMemcpy,                                               \
-											 7000)                                                   \
-						X(cuMemcpyAsync, 7000) X(cuMemcpy2D, 7000) X(cuMemcpy2DAsync, 7000) X(                           \
-							cuMemsetD8, 7000) X(cuMemsetD8Async,                                                     \
-									    7000) X(cuMemsetD2D8,                                                \
-										    7000) X(cuMemsetD2D8Async,                                   \
-											    7000) X(cuStreamCreateWithPriority, 5050)            \
-							X(cuStreamDestroy, 4000) X(cuStreamSynchronize, 7000) X(                                 \
-								cuStreamQuery, 7000) X(cuStreamWaitEvent,                                        \
-										       7000) X(cuStreamGetFlags,                                 \
-											       7000) X(cuStreamGetPriority,                      \
-												       7000)                                     \
-								X(cuStreamBeginCapture,                                                          \
-								  10010) X(cuStreamEndCapture,                                                   \
-									   10000) X(cuStreamIsCapturing,                                         \
-										    10000) X(cuThreadExchangeStreamCaptureMode,                  \
-											     10010) X(cuLaunchHostFunc,                          \
-												      10000) X(cuStreamAddCallback,              \
-													       7000)                             \
-									X(cuEventCreate, 2000) X(cuEventDestroy, 4000) X(cuEventRecord, 7000) X( \
-										cuEventRecordWithFlags,                                          \
-										11010) X(cuEventQuery,                                           \
-											 2000) X(cuEventSynchronize,                             \
-												 2000) X(cuEventElapsedTime,                     \
-													 2000)                                   \
-										X(cuGraphGetNodes,                                               \
-										  10000) X(cuGraphDestroy,                                       \
-											   10000) X(cuGraphInstantiateWithFlags,                 \
-												    11040) X(cuGraphLaunch,                      \
-													     10000)                              \
-											X(cuGraphUpload,                                         \
-											  11010) X(cuGraphExecDestroy,                           \
-												   10000) X(cuModuleLoadData,                    \
-													    2000)                                \
-												X(cuModuleGetFunction,                           \
-												  2000) X(cuModuleUnload, 2000)                  \
-													X(cuLaunchKernel,                        \
-													  7000)
+/* clang-format off */
+#define DRIVER_CALLS(X) \
+	X(cuInit, 2000) X(cuDriverGetVersion, 2020) X(cuDeviceGetCount, 2000) \
+	X(cuDeviceGetName, 2000) X(cuDeviceGetAttribute, 2000) X(cuDeviceGetUuid, 11040) \
+	X(cuDeviceTotalMem, 3020) X(cuDeviceGetPCIBusId, 4010) X(cuDeviceCanAccessPeer, 4000) \
+	X(cuDeviceGetDefaultMemPool, 11020) X(cuDevicePrimaryCtxRetain, 7000) \
+	X(cuDevicePrimaryCtxRelease, 7000) X(cuDevicePrimaryCtxReset, 7000) \
+	X(cuDevicePrimaryCtxGetState, 7000) X(cuDevicePrimaryCtxSetFlags, 11000) \
+	X(cuCtxGetCurrent, 4000) X(cuCtxSetCurrent, 4000) X(cuCtxGetDevice, 2000) \
+	X(cuCtxSynchronize, 2000) X(cuCtxSetLimit, 3010) X(cuCtxGetStreamPriorityRange, 5050) \
+	X(cuCtxEnablePeerAccess, 4000) X(cuCtxDisablePeerAccess, 4000) X(cuMemAlloc, 3020) \
+	X(cuMemAllocPitch, 3020) X(cuMemAllocManaged, 6000) X(cuMemFree, 3020) \
+	X(cuMemGetInfo, 3020) X(cuMemHostAlloc, 2020) X(cuMemFreeHost, 2000) \
+	X(cuMemHostRegister, 6050) X(cuMemHostUnregister, 4000) \
+	X(cuMemHostGetDevicePointer, 3020) X(cuMemHostGetFlags, 2030) X(cuMemAllocAsync, 11020) \
+	X(cuMemAllocFromPoolAsync, 11020) X(cuMemFreeAsync, 11020) X(cuMemPoolTrimTo, 11020) \
+	X(cuMemPoolSetAttribute, 11020) X(cuArrayCreate, 3020) X(cuArrayDestroy, 2000) \
+	X(cuPointerGetAttributes, 7000) X(cuIpcGetMemHandle, 4010) X(cuIpcOpenMemHandle, 11000) \
+	X(cuIpcCloseMemHandle, 4010) X(cuMemcpy, 7000) X(cuMemcpyAsync, 7000) X(cuMemcpy2D, 7000) \
+	X(cuMemcpy2DAsync, 7000) X(cuMemsetD8, 7000) X(cuMemsetD8Async, 7000) \
+	X(cuMemsetD2D8, 7000) X(cuMemsetD2D8Async, 7000) X(cuStreamCreateWithPriority, 5050) \
+	X(cuStreamDestroy, 4000) X(cuStreamSynchronize, 7000) X(cuStreamQuery, 7000) \
+	X(cuStreamWaitEvent, 7000) X(cuStreamGetFlags, 7000) X(cuStreamGetPriority, 7000) \
+	X(cuStreamBeginCapture, 10010) X(cuStreamEndCapture, 10000) X(cuStreamIsCapturing, 10000) \
+	X(cuThreadExchangeStreamCaptureMode, 10010) X(cuLaunchHostFunc, 10000) \
+	X(cuStreamAddCallback, 7000) X(cuEventCreate, 2000) X(cuEventDestroy, 4000) \
+	X(cuEventRecord, 7000) X(cuEventRecordWithFlags, 11010) X(cuEventQuery, 2000) \
+	X(cuEventSynchronize, 2000) X(cuEventElapsedTime, 2000) X(cuGraphGetNodes, 10000) \
+	X(cuGraphDestroy, 10000) X(cuGraphInstantiateWithFlags, 11040) X(cuGraphLaunch, 10000) \
+	X(cuGraphUpload, 11010) X(cuGraphExecDestroy, 10000) X(cuModuleLoadData, 2000) \
+	X(cuModuleGetFunction, 2000) X(cuModuleUnload, 2000) X(cuLaunchKernel, 7000)
+/* clang-format on */
 
 #define AS_MEMBER(name, version) __typeof__(name) *name;
 struct rt_driver {

@@ -8,7 +8,7 @@ cuda = ctypes.CDLL("libcuda.so")
 
 
 class Handle(ctypes.Structure):
-    _fields_ = [("data", ctypes.c_uint8 * 64)]
+    _fields_ = (("data", ctypes.c_uint8 * 64),)
 
 
 def check(result):
