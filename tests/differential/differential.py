@@ -1,0 +1,134 @@
+"""Runs random programs natively and under the shim, and requires the same answers.
+
+With no option, a few seeds of every profile, as TAP. docs/simulator.md has the details.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import itertools
+import random
+import re
+import sys
+from pathlib import Path
+
+import gputest
+
+PROGRAM = gputest.BUILD / "tests/differential/random-program"
+DEFERRED = "barriers=0 GPUALLOC_FREE=deferred commands=1"
+
+# Words in capitals go into the environment, the others to the program.
+PROFILES = {
+    "default": "",
+    "one-thread": "threads=1 commands=0 runtime=0",
+    "many-threads": "threads=16 commands=1",
+    "two-devices": "GPUSIM_DEVICES=2 threads=4 runtime=0",
+    "no-peers": "GPUSIM_DEVICES=2 GPUSIM_PEERS=0",
+    "driver-11.8": "GPUSIM_VERSION=11.8 runtime=0",
+    "switching-free": "barriers=0",
+    "deferred": DEFERRED,
+    "deferred-two-devices": DEFERRED + " GPUSIM_DEVICES=2 threads=4",
+    "deferred-driver-12.4": DEFERRED + " GPUSIM_VERSION=12.4 runtime=0",
+    "no-split": "commands=1 GPUALLOC_SPLIT=off",
+    "fill": "commands=1 GPUALLOC_FILL=junk operations-share=8",
+    "giving-way": "commands=1 GPUALLOC_MAX_CACHED=64M GPUALLOC_IDLE_TIMEOUT=5ms GPUALLOC_RESERVE=8M",
+    "small-device": "commands=1 threads=2 GPUSIM_CAPACITY=512M",
+    "api": "api=1",
+    "api-one-thread": "api=1 threads=1 commands=0",
+    "api-deferred": DEFERRED + " api=1 GPUSIM_DEVICES=2",
+    "api-driver-12.0": "api=1 GPUSIM_VERSION=12.0 runtime=0",
+}
+
+
+def prepare(profile: str, seed: int, operations: int) -> tuple[list[object], dict[str, str]]:
+    """The command and environment of one run."""
+    words = dict(word.split("=") for word in PROFILES[profile].split())
+    env = {name: words.pop(name) for name in list(words) if name.isupper()}
+    if gputest.REAL_GPU and env.keys() & {"GPUSIM_VERSION", "GPUSIM_PEERS", "GPUSIM_CAPACITY"}:
+        raise gputest.Skip("needs the simulator")
+    # Where each operation touches whole blocks, fewer of them take as long.
+    operations //= int(words.pop("operations-share", 1))
+    words |= {"seed": seed, "operations": operations}
+    return [PROGRAM, *(f"{name}={value}" for name, value in words.items())], env
+
+
+def first_difference(native: str, shimmed: str) -> str | None:
+    for left, right in itertools.zip_longest(native.splitlines(), shimmed.splitlines()):
+        if left != right:
+            return f"natively:       {left}\nunder the shim: {right}"
+    return None
+
+
+def find_difference(profile: str, seed: int, operations: int, shim: Path = gputest.SHIM):
+    """Returns what went wrong under the shim or None, and both results."""
+    command, env = prepare(profile, seed, operations)
+    timeout = 300 + operations / 200
+
+    def run_both(*extra: str) -> tuple[gputest.Result, gputest.Result]:
+        run = functools.partial(gputest.run, [*command, *extra], timeout=timeout, shim=False)
+        return run(env=env), run(env={**env, "LD_PRELOAD": shim}, check=False)
+
+    native, shimmed = run_both()
+    if shimmed.returncode:
+        return f"status {shimmed.returncode}\n{shimmed.stderr[-6000:]}", native, shimmed
+    difference = first_difference(native.stdout, shimmed.stdout)
+    if difference:
+        # With every answer printed, a difference that recurs is named exactly.
+        difference = first_difference(*(r.stdout for r in run_both("verbose=1"))) or difference
+    return difference, native, shimmed
+
+
+def check_seed(profile: str, seed: int, operations: int) -> int:
+    """Returns how many operations ran."""
+    again = f"--profile {profile} --seed {seed} --operations {operations}"
+    try:
+        difference, native, shimmed = find_difference(profile, seed, operations)
+    except AssertionError as error:
+        raise AssertionError(f"{again}: {error}") from None
+    assert not difference, f"{again}: {difference}"
+    if native.counts:
+        assert shimmed.counts["allocs"] < native.counts["allocs"], f"{again}: nothing was cached"
+    return int(re.search(r"^(\d+) operations$", native.stdout, re.MULTILINE)[1])
+
+
+def soak(profiles: list[str], first_seed: int, operations: int, total: int) -> int:
+    done = runs = failures = 0
+    turns = list(profiles)
+    while done < total and turns and failures < 10:
+        profile = turns[runs % len(turns)]
+        try:
+            done += check_seed(profile, first_seed + runs, operations)
+        except gputest.Skip:
+            turns.remove(profile)
+            continue
+        except AssertionError as error:
+            failures += 1
+            print(error, flush=True)
+        runs += 1
+    print(f"{done} operations agreed; {failures} of {runs} runs from seed {first_seed} failed")
+    return int(failures > 0 or done < total)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--profile", choices=PROFILES, action="append")
+    parser.add_argument("--seed", type=int, help="the first one; by default 1, in a soak random")
+    parser.add_argument("--seeds", type=int, default=1, help="for each profile")
+    parser.add_argument("--operations", type=int, default=20000, help="in each run")
+    parser.add_argument("--soak", type=int, metavar="TOTAL", help="run this many operations")
+    args = parser.parse_args()
+    profiles = args.profile or list(PROFILES)
+    if args.soak:
+        seed = random.randrange(10**9) if args.seed is None else args.seed
+        return soak(profiles, seed, args.operations, args.soak)
+    first = 1 if args.seed is None else args.seed
+    return gputest.run_tap(
+        (f"{profile}, seed {seed}", functools.partial(check_seed, profile, seed, args.operations))
+        for profile in profiles
+        for seed in range(first, first + args.seeds)
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
