@@ -31,6 +31,7 @@ man_feature = get_option('man').require(
 )
 scdoc = find_program('scdoc', required: man_feature, native: true)
 summary('man pages', scdoc.found(), section: 'gpualloc-ctl', bool_yn: true)
+ctl_man_pages = []
 if scdoc.found()
   foreach page : ['gpualloc-ctl.1', 'gpualloc.7']
     filled = custom_target(
@@ -39,7 +40,7 @@ if scdoc.found()
       command: [ctl_exe, '__manual', '@INPUT@'],
       capture: true,
     )
-    custom_target(
+    ctl_man_pages += custom_target(
       output: page,
       input: filled,
       command: scdoc,

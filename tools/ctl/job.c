@@ -28,6 +28,7 @@ struct survey {
 	json_t **identities; /* for each exchange; NULL unless it answered and matches */
 	size_t count;
 	json_t *other_names;
+	bool identified; /* only processes that match are left */
 };
 
 #define NOTE(job, ...) \
@@ -59,6 +60,8 @@ static char *explain(const struct ctl_exchange *exchange)
 
 static bool may_be_wanted(const struct survey *survey, const struct ctl_exchange *exchange)
 {
+	if (survey->identified)
+		return true;
 	if (survey->pid)
 		return exchange->pid == survey->pid;
 	return !survey->name || !exchange->pid_visible ||
@@ -135,6 +138,7 @@ static void identify_all(struct survey *survey, const char *line)
 		else
 			json_decref(reply);
 	}
+	survey->identified = true;
 }
 
 static void follow_up(struct survey *survey, const char *line)
@@ -254,7 +258,7 @@ static void survey_sockets(struct ctl_job *job, const struct ctl_sockets *socket
 	struct survey survey = {
 		.job = job,
 		.exchanges = ctl_need(calloc(sockets->count + 1, sizeof(*survey.exchanges))),
-		.identities = ctl_need(calloc(sockets->count + 1, sizeof(*survey.identities))),
+		.identities = ctl_need(calloc(sockets->count + 1, sizeof(void *))),
 		.other_names = ctl_need(json_array()),
 	};
 

@@ -35,7 +35,6 @@ ctl_sources = files(
   'stats_table.c',
   'steer.c',
   'table.c',
-  'unbuilt.c',
 )
 
 ctl_args = strict_args + [

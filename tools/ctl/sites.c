@@ -76,13 +76,16 @@ static void merge(struct ranking *ranking, const json_t *site)
 				  (json_int_t)ctl_number(frame, has_line ? "line" : "offset")));
 	}
 	ctl_add_json(&key, identity, true);
-	if (!json_object_get(ranking->indexes, ctl_string(&key))) {
+
+	const json_t *known = json_object_get(ranking->indexes, ctl_string(&key));
+	const size_t index = known ? (size_t)json_integer_value(known) : ranking->count;
+	if (index >= ranking->count) {
 		json_object_set_new(ranking->indexes, key.data,
 				    json_integer((json_int_t)ranking->count));
 		ranking->sites = ctl_grow(ranking->sites, ranking->count, sizeof(*ranking->sites));
 		ranking->sites[ranking->count++] = (struct site){.example = site};
 	}
-	add_totals(&ranking->sites[ctl_number(ranking->indexes, key.data)], site);
+	add_totals(&ranking->sites[index], site);
 	add_totals(&ranking->sum, site);
 	ga_text_finish(&key);
 	json_decref(identity);
