@@ -290,7 +290,7 @@ const struct ga_setting_type ga_type_log_level = {
 	.parse = parse_choice,
 	.format = format_choice,
 	.accepts = "off, error, warn, info or debug",
-	.choices = (const char *const[]){[GA_LOG_OFF] = "off|0|" NONE_WORDS,
+	.choices = (const char *const[]){[GA_LOG_OFF] = ("off|0|" NONE_WORDS),
 					 [GA_LOG_ERROR] = "error|errors",
 					 [GA_LOG_WARN] = "warn|warning|warnings",
 					 [GA_LOG_INFO] = "info",

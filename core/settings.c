@@ -180,9 +180,14 @@ const struct ga_setting *ga_setting_find(const char *name)
 	return find(ga_span_of(name));
 }
 
-/* Files of variables, such as Docker's, pass quotes on where a shell would remove them. */
+/* Files of variables, such as Docker's, pass on the comments and quotes that a shell removes. */
 static struct ga_span unquote(struct ga_span value)
 {
+	const char *comment = memchr(value.start, '#', value.length);
+
+	if (comment && comment > value.start && (comment[-1] == ' ' || comment[-1] == '\t'))
+		value = ga_span_trim(
+			(struct ga_span){value.start, (size_t)(comment - value.start)});
 	if (value.length < 2 || value.start[0] != value.start[value.length - 1] ||
 	    (value.start[0] != '"' && value.start[0] != '\''))
 		return value;

@@ -78,6 +78,8 @@ static void values_are_read_as_typed_and_printed_to_read_back(void **state)
 		{"summary", "yes", "on"},
 		{"summary", "1", "on"},
 		{"summary", "\"on\"", "on"},
+		{"summary", "'on'  # why", "on"},
+		{"trace", "run #1", "run #1"},
 		{"free", "Deferred", "deferred"},
 		{"fill", "ZEROS", "zero"},
 		{"fill", "junk", "junk"},
