@@ -2,6 +2,7 @@ unit_tests = [
   'arena',
   'settings',
   'text',
+  'trace',
 ]
 
 cmocka_dep = dependency('cmocka', required: false)
