@@ -1,0 +1,15 @@
+# libFuzzer needs clang, so `run` makes the programs. This keeps the targets compiled and linted.
+static_library(
+  'fuzz-targets',
+  ['fuzz_request.c', 'fuzz_settings.c', 'fuzz_trace.c'],
+  dependencies: core_dep,
+)
+
+test(
+  'parsers',
+  find_program('run'),
+  args: meson.current_build_dir() / 'work',
+  protocol: 'tap',
+  suite: 'fuzz',
+  timeout: 900,
+)
