@@ -193,9 +193,13 @@ IN_CONTEXT cudaError_t rt_cudaDeviceDisablePeerAccess(int device)
 	X(sharedMemPerBlockOptin, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 696, 672)        \
 	X(maxBlocksPerMultiProcessor, MAX_BLOCKS_PER_MULTIPROCESSOR, 712, 688)
 
-#define AS_CHECK(member, attribute, before, since)                          \
-	_Static_assert(offsetof(struct cudaDeviceProp, member) ==           \
-			       (CUDA_VERSION < 13000 ? (before) : (since)), \
+#if CUDA_VERSION < 13000
+#define IN_HEADERS(before, since) (before)
+#else
+#define IN_HEADERS(before, since) (since)
+#endif
+#define AS_CHECK(member, attribute, before, since)                                           \
+	_Static_assert(offsetof(struct cudaDeviceProp, member) == IN_HEADERS(before, since), \
 		       #member);
 PROPERTIES(AS_CHECK)
 
