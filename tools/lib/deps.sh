@@ -26,10 +26,10 @@ as_root() {
 	fi
 }
 
-# Runs a command, and shows its output only if it fails.
+# Runs a command, and shows its output, less Ninja's progress, only if it fails.
 quietly() {
 	quiet_output=$("$@" 2>&1 </dev/null) && return
-	printf '%s\n' "$quiet_output" >&2
+	printf '%s\n' "$quiet_output" | sed '/^\[[0-9]*\/[0-9]*\] /d' >&2
 	return 1
 }
 
@@ -109,10 +109,18 @@ find_cuda() {
 	return 1
 }
 
+# Ubuntu 22.04 and Debian 11 have a Meson older than 1.0.
+use_recent_meson() {
+	meson --version 2>/dev/null | grep -q '^[1-9]' && return
+	pip_install "$deps/tools/meson" meson==1.0.2 && PATH=$deps/meson:$PATH &&
+		mkdir -p "$deps/meson" && ln -sf ../tools/bin/meson "$deps/meson/meson"
+}
+
 # Everything that the library, gpualloc-ctl and the simulator need.
 install_build_tools() {
 	install_packages gcc g++ libc6-dev meson ninja-build pkg-config python3 libcmocka-dev \
 		libjansson-dev || die 'could not install the build tools'
+	use_recent_meson || die 'could not install Meson 1.0'
 	find_cuda >/dev/null && return
 	say "There is no CUDA toolkit here. Fetching NVIDIA's headers into .deps/cuda"
 	fetch_cuda_headers "$deps/cuda" || die "could not fetch CUDA's headers"
