@@ -87,9 +87,8 @@ static void add_pool(struct ga_text *out, const json_t *stats)
 	if (failures || retries) {
 		ctl_pad(out, LABEL_COLUMN);
 		ctl_add(out, failures ? CTL_BAD : CTL_WARNING,
-			"out of memory: %s failed; %s after a flush",
-			ctl_counted(failures, "request").text,
-			ctl_counted(retries, "new attempt").text);
+			"out of memory: %s failed, %s retried after a flush",
+			ctl_counted(failures, "request").text, ctl_count(retries).text);
 		ga_text_add(out, "\n");
 	}
 }

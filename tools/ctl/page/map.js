@@ -66,7 +66,11 @@ class SegmentMap {
 
 	paint() {
 		const context = prepare(this.canvas);
-		const colours = { free: theme("cached"), pending: theme("pending"), allocated: theme("other") };
+		const colours = {
+			free: theme("cached"),
+			pending: theme("pending"),
+			allocated: theme("other"),
+		};
 		const first = Math.floor(this.view.scrollTop / SegmentMap.ROW);
 		for (let row = first; row <= first + this.rows; row++) {
 			const origin = row * this.width;
@@ -74,7 +78,8 @@ class SegmentMap {
 			const fill = (block, x, end) => {
 				const faded = this.picked && block.site && block.site !== this.picked;
 				context.globalAlpha = faded ? 0.25 : 1;
-				context.fillStyle = (block.state === "allocated" && block.site.colour) || colours[block.state];
+				context.fillStyle =
+					(block.state === "allocated" && block.site.colour) || colours[block.state];
 				context.fillRect(x, top, end - x, SegmentMap.ROW - 4);
 			};
 			this.paintRow(origin, fill);
@@ -98,7 +103,8 @@ class SegmentMap {
 		let painted = -1;
 		for (let i = this.search(origin); this.blocks[i]?.start < origin + this.width; i++) {
 			const x = Math.floor(this.blocks[i].start - origin);
-			if (this.blocks[i].site === this.picked && x > painted) fill(this.blocks[i], (painted = x), x + 1);
+			if (this.blocks[i].site === this.picked && x > painted)
+				fill(this.blocks[i], (painted = x), x + 1);
 		}
 	}
 

@@ -22,7 +22,12 @@ function percentText(part, whole) {
 }
 
 function durationText(us) {
-	const scales = [[3.6e9, "h"], [6e7, "min"], [1e6, "s"], [1e3, "ms"]];
+	const scales = [
+		[3.6e9, "h"],
+		[6e7, "min"],
+		[1e6, "s"],
+		[1e3, "ms"],
+	];
 	const [scale, unit] = scales.find(([scale]) => us >= scale) ?? [1, "\u00b5s"];
 	return `${Number((us / scale).toPrecision(3))} ${unit}`;
 }
@@ -30,7 +35,10 @@ function durationText(us) {
 // Controls, and the characters that reorder text, are spelled out.
 function visible(text) {
 	const hidden = /[\u0000-\u001f\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g;
-	return String(text).replace(hidden, (c) => `\\x${c.charCodeAt(0).toString(16).padStart(2, "0")}`);
+	return String(text).replace(
+		hidden,
+		(c) => `\\x${c.charCodeAt(0).toString(16).padStart(2, "0")}`,
+	);
 }
 
 function framePlace(frame, whole = false) {
@@ -165,7 +173,8 @@ function showTip(event, lines) {
 	tip.hidden = !lines;
 	if (!lines) return;
 	tip.textContent = lines.filter(Boolean).join("\n");
-	const beside = (at, size, room) => Math.max(0, at + 14 + size > room ? at - size - 14 : at + 14);
+	const beside = (at, size, room) =>
+		Math.max(0, at + 14 + size > room ? at - size - 14 : at + 14);
 	tip.style.left = tip.style.top = 0;
 	tip.style.left = `${beside(event.clientX, tip.offsetWidth, innerWidth)}px`;
 	tip.style.top = `${beside(event.clientY, tip.offsetHeight, innerHeight)}px`;

@@ -3,11 +3,19 @@
 const SITES_A_PAGE = 8;
 const byId = (id) => document.getElementById(id);
 const timeline = new Timeline(byId("timeline"));
-const state = { pool: null, maps: [], picked: null, byTime: true, byChurn: false, listed: SITES_A_PAGE };
+const state = {
+	pool: null,
+	maps: [],
+	picked: null,
+	byTime: true,
+	byChurn: false,
+	listed: SITES_A_PAGE,
+};
 
 function offerChoices(id, labels, choose) {
 	const buttons = labels.map((label) => element("button", "", label));
-	const press = (chosen) => buttons.forEach((b, i) => b.setAttribute("aria-pressed", i === chosen));
+	const press = (chosen) =>
+		buttons.forEach((b, i) => b.setAttribute("aria-pressed", i === chosen));
 	buttons.forEach((button, i) => (button.onclick = () => (press(i), choose(i))));
 	press(0);
 	byId(id).replaceChildren(...buttons);
@@ -20,7 +28,12 @@ function tinted(className, colour) {
 }
 
 function twoSided(className, left, right) {
-	return element("div", `line ${className}`, element("span", "", ...left), element("span", "", right));
+	return element(
+		"div",
+		`line ${className}`,
+		element("span", "", ...left),
+		element("span", "", right),
+	);
 }
 
 function shareBar(part, whole, colour) {
@@ -31,19 +44,39 @@ function shareBar(part, whole, colour) {
 
 function showFigures({ stats, capacity_bytes: capacity }) {
 	const stat = (name) => stats[name] ?? 0;
-	const [allocated, reserved] = ["allocated", "reserved"].map((s) => stat(`${s}_bytes.all.current`));
+	const [allocated, reserved] = ["allocated", "reserved"].map((s) =>
+		stat(`${s}_bytes.all.current`),
+	);
 	const [requests, peak] = [stat("allocation.all.allocated"), stat("reserved_bytes.all.peak")];
 	const share = (bytes) => capacity && `${percentText(bytes, capacity)} of ${sizeText(capacity)}`;
 	const figures = [
-		["Allocated", sizeText(allocated), `in ${counted(stat("allocation.all.current"), "block")}`],
-		["Cached", sizeText(reserved - allocated), `${sizeText(stat("releasable_bytes"))} releasable`],
+		[
+			"Allocated",
+			sizeText(allocated),
+			`in ${counted(stat("allocation.all.current"), "block")}`,
+		],
+		[
+			"Cached",
+			sizeText(Math.max(0, reserved - allocated)),
+			`${sizeText(stat("releasable_bytes"))} releasable`,
+		],
 		["Reserved", sizeText(reserved), `in ${counted(stat("segment.all.current"), "segment")}`],
 		["Peak reserved", sizeText(peak), share(peak) || "of host memory"],
-		["Cache hits", percentText(stat("num_cache_hits"), requests), `of ${counted(requests, "request")}`],
+		[
+			"Cache hits",
+			percentText(stat("num_cache_hits"), requests),
+			`of ${counted(requests, "request")}`,
+		],
 	];
 	if (stat("num_ooms")) figures.push(["Out of memory", counted(stat("num_ooms"), "time"), ""]);
 	const card = ([label, value, detail]) =>
-		element("div", "figure", element("p", "quiet", label), element("b", "", value), element("p", "quiet", detail));
+		element(
+			"div",
+			"figure",
+			element("p", "quiet", label),
+			element("b", "", value),
+			element("p", "quiet", detail),
+		);
 	byId("figures").replaceChildren(...figures.map(card));
 }
 
@@ -59,8 +92,10 @@ function siteRow(site, measure, total) {
 		twoSided("quiet", [site.place], detail),
 		shareBar(measure(site), total, colour),
 	);
-	const frameText = (frame) => `${visible(frame.function ?? "?")}\n    ${framePlace(frame, true)}`;
-	if (site === state.picked) row.append(element("pre", "", site.frames.map(frameText).join("\n")));
+	const frameText = (frame) =>
+		`${visible(frame.function ?? "?")}\n    ${framePlace(frame, true)}`;
+	if (site === state.picked)
+		row.append(element("pre", "", site.frames.map(frameText).join("\n")));
 	row.setAttribute("aria-pressed", site === state.picked);
 	row.onclick = () => pick(site);
 	return row;
@@ -81,7 +116,10 @@ function showSites() {
 	const help = state.byChurn
 		? "Calls are counted over all devices, since history was switched on."
 		: "Click a site or a block to see the stack and its blocks.";
-	byId("sites").replaceChildren(...rows, element("p", "quiet", rows.length ? help : "Nothing is allocated."));
+	byId("sites").replaceChildren(
+		...rows,
+		element("p", "quiet", rows.length ? help : "Nothing is allocated."),
+	);
 }
 
 function pick(site) {
@@ -94,7 +132,10 @@ function pick(site) {
 function showMaps(pool) {
 	const parts = [];
 	state.maps = [];
-	for (const [kind, title, rows] of [["large", "Blocks over 1 MiB", 6], ["small", "Blocks up to 1 MiB", 3]]) {
+	for (const [kind, title, rows] of [
+		["large", "Blocks over 1 MiB", 6],
+		["small", "Blocks up to 1 MiB", 3],
+	]) {
 		const segments = pool.segments.filter((segment) => segment.pool === kind);
 		if (!segments.length) continue;
 		segments.sort((a, b) => a.address - b.address);
@@ -135,7 +176,12 @@ function redraw() {
 }
 
 function arenaRow({ name, device, size, used, peak }) {
-	const place = device === null ? "a wrapped buffer" : device === PINNED ? "pinned host" : `device ${device}`;
+	const place =
+		device === null
+			? "a wrapped buffer"
+			: device === PINNED
+				? "pinned host"
+				: `device ${device}`;
 	return element(
 		"div",
 		"site",
@@ -146,12 +192,22 @@ function arenaRow({ name, device, size, used, peak }) {
 }
 
 function showProcess() {
-	const legend = [["other", "other sites"], ["pending", "waiting for the device"], ["cached", "cached"]];
+	const legend = [
+		["other", "other sites"],
+		["pending", "waiting for the device"],
+		["cached", "cached"],
+	];
 	const settings = Object.entries(snapshot.settings ?? {}).map((pair) => visible(pair.join("=")));
 	document.title = `${visible(snapshot.name)} \u00b7 gpualloc snapshot`;
 	byId("name").textContent = visible(snapshot.name);
-	byId("notes").append(...(snapshot.notes ?? []).map((note) => element("p", "note", visible(note))));
-	byId("legend").append(...legend.map(([name, text]) => element("span", "", tinted("swatch", `var(--${name})`), text)));
+	byId("notes").append(
+		...(snapshot.notes ?? []).map((note) => element("p", "note", visible(note))),
+	);
+	byId("legend").append(
+		...legend.map(([name, text]) =>
+			element("span", "", tinted("swatch", `var(--${name})`), text),
+		),
+	);
 	byId("settings").textContent = settings.join("\n");
 	byId("arenas").append(...(snapshot.arenas ?? []).map(arenaRow));
 	byId("arenas-section").hidden = !snapshot.arenas?.length;
@@ -159,7 +215,11 @@ function showProcess() {
 
 const pools = listPools();
 showProcess();
-offerChoices("pools", pools.map((pool) => pool.label), (i) => showPool(pools[i]));
+offerChoices(
+	"pools",
+	pools.map((pool) => pool.label),
+	(i) => showPool(pools[i]),
+);
 offerChoices("axes", ["time", "events"], (i) => ((state.byTime = i === 0), showTimeline()));
 offerChoices("orders", ["live bytes", "churn"], (i) => ((state.byChurn = i === 1), showSites()));
 showPool(pools[0]);

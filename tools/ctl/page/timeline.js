@@ -142,12 +142,14 @@ class Timeline {
 		for (let at = Math.ceil(this.from / tick) * tick; at <= this.to; at += tick) {
 			const x = Timeline.LEFT + ((at - this.from) / (this.to - this.from)) * width;
 			context.fillRect(Math.round(x), y(0), 1, 4);
-			if (x < Timeline.LEFT + width - 24) context.fillText(this.label(at, tick), x, y(0) + 16);
+			if (x < Timeline.LEFT + width - 24)
+				context.fillText(this.label(at, tick), x, y(0) + 16);
 		}
 	}
 
 	label(at, precision) {
-		const text = (value, digits) => value.toLocaleString("en", { maximumFractionDigits: digits });
+		const text = (value, digits) =>
+			value.toLocaleString("en", { maximumFractionDigits: digits });
 		if (!this.byTime) return text(at, 0);
 		const [scale, unit] = this.to >= 1e6 ? [1e6, "s"] : [1e3, "ms"];
 		return `${text(at / scale, Math.max(0, Math.ceil(Math.log10(scale / precision))))} ${unit}`;
