@@ -196,6 +196,8 @@ static const char *check_heaps(struct ga_pool *pool, struct census *census)
 			broken = check_heap(&lane->heap, census);
 		for (const struct ga_block *block = lane->held; block; block = block->link)
 			census->pending_bytes -= block->size;
+		for (const struct ga_block *block = lane->held_for_life; block; block = block->link)
+			census->pending_bytes -= block->size;
 	}
 	if (!broken && (census->listed_holes || census->idle_bytes))
 		return "free memory is missing from its heap";

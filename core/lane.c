@@ -67,7 +67,7 @@ void ga_lane_drop_uses(struct ga_pool *pool, struct ga_block *block)
 	}
 }
 
-static int record_locked(struct ga_pool *pool, uint64_t address, uint64_t stream)
+static int record_locked(struct ga_pool *pool, uint64_t address, uint64_t stream, uint64_t graph)
 {
 	struct ga_block *block;
 	const int err = ga_segment_find_live(pool, address, &block);
@@ -78,14 +78,14 @@ static int record_locked(struct ga_pool *pool, uint64_t address, uint64_t stream
 	if (own && own->stream == stream && !own->graph && !own->is_closed)
 		return 0;
 
-	struct ga_lane *lane = find_or_create(pool, stream, 0);
+	struct ga_lane *lane = find_or_create(pool, stream, graph);
 	return lane ? ga_lane_add_use(pool, block, lane) : -ENOMEM;
 }
 
-int ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t stream)
+int ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t stream, uint64_t graph)
 {
 	ga_pool_enter(pool);
-	const int err = record_locked(pool, address, stream);
+	const int err = record_locked(pool, address, stream, graph);
 	ga_unlock(&pool->lock);
 	return err;
 }
@@ -146,8 +146,11 @@ void ga_pool_end_graph(struct ga_pool *pool, uint64_t graph, bool is_dead)
 			lane->held = block->link;
 			ga_pool_complete_free(pool, block);
 		}
-		if (is_dead)
-			close_lane(pool, lane);
+		if (!is_dead)
+			continue;
+		ga_pending_defer_list(pool, lane->held_for_life);
+		lane->held_for_life = NULL;
+		close_lane(pool, lane);
 	}
 	ga_unlock(&pool->lock);
 }

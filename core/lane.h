@@ -21,6 +21,7 @@ struct ga_lane {
 	uint64_t fenced_serial; /* its batch's fence covers what was freed up to here */
 	struct ga_lane *next_in_batch;
 	struct ga_block *held; /* freed during the capture, but used by other streams in it */
+	struct ga_block *held_for_life; /* freed, but every replay of the graph uses it */
 	struct ga_heap heap;
 };
 

@@ -77,6 +77,15 @@ static void reopen(struct ga_pool *pool, const struct ga_batch *batch)
 	}
 }
 
+void ga_pending_defer_list(struct ga_pool *pool, struct ga_block *blocks)
+{
+	for (struct ga_block *block = blocks, *next; block; block = next) {
+		next = block->link;
+		pool->pending.bytes += block->size;
+		add_block(&pool->pending.open, block);
+	}
+}
+
 static void retire(struct ga_pool *pool, const struct ga_batch *batch)
 {
 	pool->pending.bytes -= batch->bytes;
@@ -404,19 +413,30 @@ static bool list_lanes(const struct ga_block *block, bool lost_its_lane, struct 
 	return true;
 }
 
+/* No event can mark captured work, so a block that a graph uses waits in the graph's own lists. */
+static struct ga_block **graph_list_for(const struct ga_block *block)
+{
+	struct ga_lane *own = block->segment->heap->lane;
+
+	for (const struct ga_use *use = block->uses; use; use = use->next)
+		if (use->lane->graph && !use->lane->is_closed)
+			return &use->lane->held_for_life;
+	return own && own->is_capturing ? &own->held : NULL;
+}
+
 static void free_after_locked(struct ga_pool *pool, const struct ga_claim *claim, uint64_t stream)
 {
 	struct ga_block *block = claim->block;
-	struct ga_lane *own = block->segment->heap->lane;
 	struct ga_lane *lanes[MAX_STREAMS];
 	uint64_t streams[MAX_STREAMS + 1];
 	struct ga_batch batch = {0};
 	size_t count = 0;
 
-	if (own && own->is_capturing) {
+	struct ga_block **held = graph_list_for(block);
+	if (held) {
 		make_pending(pool, block);
-		block->link = own->held;
-		own->held = block;
+		block->link = *held;
+		*held = block;
 		return;
 	}
 	/* A pinned block is in no lane's heap, and lists its own stream among its uses. */

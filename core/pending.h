@@ -35,6 +35,8 @@ struct ga_pending {
 };
 
 void ga_batch_add_lane(struct ga_batch *batch, struct ga_lane *lane, uint64_t serial);
+/* Adds blocks that are already pending, linked through `link`, to the open batch. */
+void ga_pending_defer_list(struct ga_pool *pool, struct ga_block *blocks);
 /* Drop the lock. With `is_eager` even a small open batch gets its fence. */
 int ga_pending_collect(struct ga_pool *pool, bool is_eager);
 int ga_pending_settle(struct ga_pool *pool);

@@ -119,10 +119,13 @@ bool ga_pool_free_ordered(struct ga_pool *pool, const struct ga_claim *claim);
  * stream or graph is closed, or the pool forgotten. Returns NULL without host memory.
  */
 struct ga_lane *ga_pool_lane(struct ga_pool *pool, uint64_t stream, uint64_t graph);
-/* The free of the live block holding `address` must also wait for `stream`. Errors as for a claim.
+/*
+ * The free of the live block holding `address` must also wait for `stream`, or with a `graph`, for
+ * that graph's death. Errors as for a claim, and -ENOMEM.
  */
-int ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t stream);
-/* Call before the stream is destroyed; it is never named to the device afterwards. */
+int ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t stream, uint64_t graph);
+/* Call before the stream is destroyed; it is never named to the device afterwards. Returns
+ * whether it had a lane. */
 bool ga_pool_close_stream(struct ga_pool *pool, uint64_t stream);
 /* The graph's capture is over. With `is_dead` it will never run again either. */
 void ga_pool_end_graph(struct ga_pool *pool, uint64_t graph, bool is_dead);

@@ -1,0 +1,53 @@
+/*
+ * dlsym.S: the exported dlsym. The C library reads its return address to decide what RTLD_NEXT
+ * and RTLD_DEFAULT mean, so a look-up that we do not answer must go on by a jump, never a call.
+ */
+	.text
+	.globl	dlsym
+	.type	dlsym, %function
+	.p2align 4
+dlsym:
+	.cfi_startproc
+#if defined(__x86_64__)
+	endbr64
+	mov	(%rsp), %rdx
+	sub	$24, %rsp
+	.cfi_adjust_cfa_offset 24
+	mov	%rdi, (%rsp)
+	mov	%rsi, 8(%rsp)
+	call	ga_dlsym_route
+	mov	(%rsp), %rdi
+	mov	8(%rsp), %rsi
+	add	$24, %rsp
+	.cfi_adjust_cfa_offset -24
+	test	%rax, %rax
+	jz	1f
+	jmp	*%rax
+1:	mov	%rdx, %rax
+	ret
+#elif defined(__aarch64__)
+	hint	34 /* bti c */
+	stp	x29, x30, [sp, -32]!
+	.cfi_def_cfa_offset 32
+	.cfi_offset 29, -32
+	.cfi_offset 30, -24
+	mov	x29, sp
+	stp	x0, x1, [sp, 16]
+	mov	x2, x30
+	bl	ga_dlsym_route
+	mov	x16, x0
+	mov	x17, x1
+	ldp	x0, x1, [sp, 16]
+	ldp	x29, x30, [sp], 32
+	.cfi_restore 29
+	.cfi_restore 30
+	.cfi_def_cfa_offset 0
+	cbz	x16, 1f
+	br	x16
+1:	mov	x0, x17
+	ret
+#endif
+	.cfi_endproc
+	.size	dlsym, . - dlsym
+
+	.section .note.GNU-stack, "", %progbits

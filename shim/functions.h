@@ -1,0 +1,169 @@
+/*
+ * functions.h: every driver function that the shim hooks or calls, each listed once by its
+ * exported name. Signatures are spelled out because no one version of cuda.h declares them all.
+ * cuda.h also defines many of these names as macros, so they may only be pasted or quoted.
+ */
+#pragma once
+#include <cuda.h>
+#include <stdint.h>
+
+/*
+ * For functions that are only forwarded. Each takes at most eight integers or pointers, and on
+ * x86-64 and aarch64 passing more arguments than a function reads is harmless.
+ */
+#define GA_WORDS                                                                                   \
+	uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, \
+		uintptr_t h
+#define GA_PASS_WORDS a, b, c, d, e, f, g, h
+
+/* X(export, name for cuGetProcAddress, parameters...). Pooling is safe only if none is missed. */
+// clang-format off
+#define GA_HOOKS(X) \
+	X(cuGetProcAddress, cuGetProcAddress, const char *name, void **function, int version, cuuint64_t flags) \
+	X(cuGetProcAddress_v2, cuGetProcAddress, const char *name, void **function, int version, cuuint64_t flags, void *status) \
+	X(cuMemAlloc_v2, cuMemAlloc, CUdeviceptr *address, size_t bytes) \
+	X(cuMemAllocPitch_v2, cuMemAllocPitch, CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) \
+	X(cuMemAllocHost_v2, cuMemAllocHost, void **pointer, size_t bytes) \
+	X(cuMemHostAlloc, cuMemHostAlloc, void **pointer, size_t bytes, unsigned flags) \
+	X(cuMemFree_v2, cuMemFree, CUdeviceptr address) \
+	X(cuMemFreeHost, cuMemFreeHost, void *pointer) \
+	X(cuMemFreeAsync, cuMemFreeAsync, CUdeviceptr address, CUstream stream) \
+	X(cuMemFreeAsync_ptsz, cuMemFreeAsync, CUdeviceptr address, CUstream stream) \
+	X(cuMemGetInfo_v2, cuMemGetInfo, size_t *available, size_t *total) \
+	X(cuMemGetAddressRange_v2, cuMemGetAddressRange, CUdeviceptr *base, size_t *size, CUdeviceptr address) \
+	X(cuPointerGetAttribute, cuPointerGetAttribute, void *value, CUpointer_attribute attribute, CUdeviceptr address) \
+	X(cuPointerGetAttributes, cuPointerGetAttributes, unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address) \
+	X(cuMemHostGetDevicePointer_v2, cuMemHostGetDevicePointer, CUdeviceptr *address, void *pointer, unsigned flags) \
+	X(cuMemHostGetFlags, cuMemHostGetFlags, unsigned *flags, void *pointer) \
+	X(cuIpcGetMemHandle, cuIpcGetMemHandle, CUipcMemHandle *handle, CUdeviceptr address) \
+	X(cuIpcOpenMemHandle, cuIpcOpenMemHandle, CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) \
+	X(cuIpcOpenMemHandle_v2, cuIpcOpenMemHandle, CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) \
+	X(cuIpcCloseMemHandle, cuIpcCloseMemHandle, CUdeviceptr address) \
+	X(cuCtxCreate, cuCtxCreate, GA_WORDS) \
+	X(cuCtxCreate_v2, cuCtxCreate, GA_WORDS) \
+	X(cuCtxCreate_v3, cuCtxCreate, GA_WORDS) \
+	X(cuCtxCreate_v4, cuCtxCreate, GA_WORDS) \
+	X(cuCtxAttach, cuCtxAttach, CUcontext *handle, unsigned flags) \
+	X(cuCtxDetach, cuCtxDetach, CUcontext handle) \
+	X(cuCtxDestroy, cuCtxDestroy, CUcontext handle) \
+	X(cuCtxDestroy_v2, cuCtxDestroy, CUcontext handle) \
+	X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, CUcontext *handle, CUdevice device) \
+	X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, CUdevice device) \
+	X(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, CUdevice device) \
+	X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, CUdevice device) \
+	X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, CUdevice device) \
+	X(cuGreenCtxCreate, cuGreenCtxCreate, void **green, void *resources, CUdevice device, unsigned flags) \
+	X(cuGreenCtxDestroy, cuGreenCtxDestroy, void *green) \
+	X(cuCtxFromGreenCtx, cuCtxFromGreenCtx, CUcontext *handle, void *green) \
+	X(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, CUcontext peer, unsigned flags) \
+	X(cuCtxDisablePeerAccess, cuCtxDisablePeerAccess, CUcontext peer) \
+	X(cuStreamDestroy, cuStreamDestroy, CUstream stream) \
+	X(cuStreamDestroy_v2, cuStreamDestroy, CUstream stream) \
+	X(cuStreamBeginCapture, cuStreamBeginCapture, GA_WORDS) \
+	X(cuStreamBeginCapture_ptsz, cuStreamBeginCapture, GA_WORDS) \
+	X(cuStreamBeginCapture_v2, cuStreamBeginCapture, GA_WORDS) \
+	X(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture, GA_WORDS) \
+	X(cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, GA_WORDS) \
+	X(cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToGraph, GA_WORDS) \
+	X(cuStreamBeginCaptureToCig, cuStreamBeginCaptureToCig, GA_WORDS) \
+	X(cuStreamBeginCaptureToCig_ptsz, cuStreamBeginCaptureToCig, GA_WORDS) \
+	X(cuStreamEndCapture, cuStreamEndCapture, GA_WORDS) \
+	X(cuStreamEndCapture_ptsz, cuStreamEndCapture, GA_WORDS) \
+	X(cuStreamEndCaptureToCig, cuStreamEndCaptureToCig, GA_WORDS) \
+	X(cuStreamEndCaptureToCig_ptsz, cuStreamEndCaptureToCig, GA_WORDS)
+
+/* X(export, the memory that it needs): not pooled, but flushed for and retried once. */
+#define GA_RETRIED(X) \
+	X(cuMemAllocManaged, GA_CURRENT_DEVICE) \
+	X(cuMemAllocAsync, GA_EVERY_DEVICE) \
+	X(cuMemAllocAsync_ptsz, GA_EVERY_DEVICE) \
+	X(cuMemAllocFromPoolAsync, GA_EVERY_DEVICE) \
+	X(cuMemAllocFromPoolAsync_ptsz, GA_EVERY_DEVICE) \
+	X(cuMemCreate, device_of_properties(c)) \
+	X(cuMemMap, GA_EVERY_DEVICE) \
+	X(cuMemSetAccess, GA_EVERY_DEVICE) \
+	X(cuMemPoolCreate, GA_EVERY_DEVICE) \
+	X(cuMemPoolImportFromShareableHandle, GA_EVERY_DEVICE) \
+	X(cuMemPoolImportPointer, GA_EVERY_DEVICE) \
+	X(cuMemHostRegister_v2, GA_PINNED) \
+	X(cuArrayCreate_v2, GA_CURRENT_DEVICE) \
+	X(cuArray3DCreate_v2, GA_CURRENT_DEVICE) \
+	X(cuMipmappedArrayCreate, GA_CURRENT_DEVICE) \
+	X(cuMulticastCreate, GA_EVERY_DEVICE) \
+	X(cuMulticastAddDevice, GA_EVERY_DEVICE) \
+	X(cuMulticastBindMem, GA_EVERY_DEVICE) \
+	X(cuMulticastBindAddr, GA_EVERY_DEVICE) \
+	X(cuCtxSetLimit, GA_CURRENT_DEVICE) \
+	X(cuModuleLoad, GA_CURRENT_DEVICE) \
+	X(cuModuleLoadData, GA_CURRENT_DEVICE) \
+	X(cuModuleLoadDataEx, GA_CURRENT_DEVICE) \
+	X(cuModuleLoadFatBinary, GA_CURRENT_DEVICE) \
+	X(cuModuleGetFunction, GA_CURRENT_DEVICE) \
+	X(cuFuncLoad, GA_CURRENT_DEVICE) \
+	X(cuLibraryLoadData, GA_EVERY_DEVICE) \
+	X(cuLibraryLoadFromFile, GA_EVERY_DEVICE) \
+	X(cuLibraryGetModule, GA_CURRENT_DEVICE) \
+	X(cuKernelGetFunction, GA_CURRENT_DEVICE) \
+	X(cuKernelSetAttribute, GA_EVERY_DEVICE) \
+	X(cuKernelSetCacheConfig, GA_EVERY_DEVICE) \
+	X(cuLinkCreate_v2, GA_CURRENT_DEVICE) \
+	X(cuLinkAddData_v2, GA_CURRENT_DEVICE) \
+	X(cuLinkAddFile_v2, GA_CURRENT_DEVICE) \
+	X(cuLinkComplete, GA_CURRENT_DEVICE) \
+	X(cuStreamCreate, GA_CURRENT_DEVICE) \
+	X(cuStreamCreateWithPriority, GA_CURRENT_DEVICE) \
+	X(cuGreenCtxStreamCreate, GA_EVERY_DEVICE) \
+	X(cuEventCreate, GA_CURRENT_DEVICE) \
+	X(cuGraphInstantiate, GA_CURRENT_DEVICE) \
+	X(cuGraphInstantiate_v2, GA_CURRENT_DEVICE) \
+	X(cuGraphInstantiateWithFlags, GA_CURRENT_DEVICE) \
+	X(cuGraphInstantiateWithParams, GA_CURRENT_DEVICE) \
+	X(cuGraphInstantiateWithParams_ptsz, GA_CURRENT_DEVICE) \
+	X(cuGraphUpload, GA_CURRENT_DEVICE) \
+	X(cuGraphUpload_ptsz, GA_CURRENT_DEVICE)
+
+/* X(export, parameters...): only called. */
+#define GA_CALLS(X) \
+	X(cuInit, unsigned flags) \
+	X(cuGetErrorName, CUresult result, const char **name) \
+	X(cuDeviceGetCount, int *count) \
+	X(cuDeviceGetUuid, CUuuid *uuid, CUdevice device) \
+	X(cuDeviceGetUuid_v2, CUuuid *uuid, CUdevice device) \
+	X(cuDeviceTotalMem_v2, size_t *bytes, CUdevice device) \
+	X(cuDevicePrimaryCtxGetState, CUdevice device, unsigned *flags, int *is_active) \
+	X(cuCtxGetId, CUcontext handle, unsigned long long *id) \
+	X(cuCtxGetCurrent, CUcontext *handle) \
+	X(cuCtxGetDevice, CUdevice *device) \
+	X(cuCtxPushCurrent_v2, CUcontext handle) \
+	X(cuCtxPopCurrent_v2, CUcontext *handle) \
+	X(cuCtxSynchronize, void) \
+	X(cuCtxRecordEvent, CUcontext handle, CUevent event) \
+	X(cuEventRecord, CUevent event, CUstream stream) \
+	X(cuEventQuery, CUevent event) \
+	X(cuEventSynchronize, CUevent event) \
+	X(cuStreamGetCtx, CUstream stream, CUcontext *handle) \
+	X(cuStreamSynchronize, CUstream stream) \
+	X(cuStreamIsCapturing, CUstream stream, CUstreamCaptureStatus *status) \
+	X(cuStreamGetCaptureInfo_v2, CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph, void *dependencies, size_t *count) \
+	X(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *mode) \
+	X(cuMemsetD8Async, CUdeviceptr address, unsigned char value, size_t bytes, CUstream stream) \
+	X(cuUserObjectCreate, CUuserObject *object, void *arg, CUhostFn destroy, unsigned refs, unsigned flags) \
+	X(cuGraphRetainUserObject, CUgraph graph, CUuserObject object, unsigned refs, unsigned flags)
+
+#define GA_HOOK_ID(name, ...) GA_FN_##name,
+enum ga_function {
+	GA_HOOKS(GA_HOOK_ID)
+	GA_RETRIED(GA_HOOK_ID)
+	GA_FN_HOOKED_COUNT,
+	GA_FN_LAST_HOOKED = GA_FN_HOOKED_COUNT - 1,
+	GA_CALLS(GA_HOOK_ID)
+	GA_FN_COUNT,
+};
+
+#define GA_DECLARE_HOOK(name, base, ...) typedef CUresult ga_fn_##name(__VA_ARGS__); ga_fn_##name ga_hook_##name;
+#define GA_DECLARE_RETRIED(name, memory) typedef CUresult ga_fn_##name(GA_WORDS); ga_fn_##name ga_hook_##name;
+#define GA_DECLARE_CALL(name, ...) typedef CUresult ga_fn_##name(__VA_ARGS__);
+GA_HOOKS(GA_DECLARE_HOOK)
+GA_RETRIED(GA_DECLARE_RETRIED)
+GA_CALLS(GA_DECLARE_CALL)
+// clang-format on

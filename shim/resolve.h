@@ -1,0 +1,11 @@
+/* resolve.h: the C half of the dlsym entry in dlsym.S. */
+#pragma once
+#include "shim/driver.h"
+
+/* Comes back in two registers. */
+struct ga_lookup {
+	ga_dlsym *jump; /* where the call must go on to, or NULL */
+	void *answer;	/* otherwise, its result */
+};
+
+struct ga_lookup ga_dlsym_route(void *handle, const char *name, const void *caller);
