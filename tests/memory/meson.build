@@ -1,0 +1,41 @@
+# The replay engine needs neither Jansson nor a terminal, so the search and the fuzzer link it.
+replay_engine_sources = files(
+  '../../tools/ctl/replay_engine.c',
+  '../../tools/ctl/replay_memory.c',
+  '../../tools/ctl/replay_pool.c',
+)
+
+memory_play = executable('play', 'play.c', dependencies: [core_dep, support_dep, sim_driver_dep])
+memory_search = executable(
+  'search',
+  ['search.c', replay_engine_sources],
+  dependencies: [core_dep, support_dep],
+)
+test('search finds no trace beyond 4/3', memory_search, args: ['1', '7500'], suite: 'memory', timeout: 600)
+
+if not is_variable('ctl_exe')
+  subdir_done()
+endif
+
+memory_programs = [ctl_exe, memory_play, memory_search, shim_lib, sim_libs]
+foreach name : ['placement', 'record', 'replay']
+  test(
+    name,
+    python3,
+    args: files('test_' + name + '.py'),
+    env: gputest_env,
+    depends: memory_programs,
+    protocol: 'tap',
+    suite: 'memory',
+    timeout: 600,
+  )
+endforeach
+benchmark(
+  'placement',
+  python3,
+  args: files('benchmark'),
+  env: gputest_env,
+  depends: memory_programs,
+  suite: 'memory',
+  timeout: 1800,
+)
