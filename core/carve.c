@@ -73,7 +73,7 @@ GA_INLINE struct ga_block *carve_hole(struct ga_pool *pool, struct ga_block *hol
 		ga_ledger_sub(&pool->ledger, size_class, GA_INACTIVE_SPLIT, 1);
 	ga_ledger_sub(&pool->ledger, size_class, GA_INACTIVE_SPLIT_BYTES, hole->size);
 	if (!in_page)
-		ga_placement_enter(&pool->placement, hole->segment, hole->size);
+		ga_placement_enter(&pool->placement, hole->segment, size, hole->size);
 	return set_aside(pool, hole);
 }
 
@@ -101,8 +101,7 @@ static struct ga_block *carve_idle(struct ga_pool *pool, struct ga_heap *heap,
 	}
 	/* Whole small blocks are packed by the driver, so a page's cost would overstate them. */
 	if (in_page || !is_small)
-		ga_placement_enter(&pool->placement, segment,
-				   in_page ? GA_PAGE_BYTES : block->size);
+		ga_placement_enter(&pool->placement, segment, size, block->size);
 	return set_aside(pool, block);
 }
 
@@ -141,7 +140,8 @@ static struct ga_block *carve_elsewhere(struct ga_pool *pool, struct ga_lane *la
 	else if (size <= GA_SMALL_MAX)
 		source = idle_between(pool, heap, GA_PAGE_BYTES, GA_PAGE_BYTES);
 	else
-		source = ga_placement_choose(&pool->placement, heap, &pool->common, size);
+		source = ga_placement_choose(&pool->placement, heap, &pool->common, size,
+					     ga_pool_hole_bytes(pool));
 	return source ? ga_carve_from(pool, lane, source, size) : NULL;
 }
 

@@ -102,14 +102,14 @@ static uint64_t exact_bytes(const struct ga_pool *pool, uint64_t size)
 	return pool->takes_whole || pool->aligned ? size : ga_native_cost(size);
 }
 
-static uint64_t padded_bytes(const struct ga_pool *pool, uint64_t size)
+static uint64_t padded_bytes(struct ga_pool *pool, uint64_t size)
 {
 	const uint64_t exact = exact_bytes(pool, size);
 
 	if (size <= GA_SMALL_MAX || pool->takes_whole || pool->aligned)
 		return exact;
 
-	const uint64_t padded = ga_placement_segment_bytes(&pool->placement, size);
+	const uint64_t padded = ga_placement_plan(&pool->placement, size, ga_pool_hole_bytes(pool));
 	return padded <= pool->policy.max_cached ? padded : exact;
 }
 

@@ -114,6 +114,12 @@ GA_INLINE bool ga_segment_is_idle(const struct ga_segment *segment)
 	return !segment->first->next && ga_block_state(segment->first) == GA_FREE;
 }
 
+/* The free memory inside large segments that are in use. */
+GA_INLINE uint64_t ga_pool_hole_bytes(const struct ga_pool *pool)
+{
+	return ga_meter_level(&pool->ledger.meters[GA_LARGE][GA_INACTIVE_SPLIT_BYTES]);
+}
+
 GA_INLINE uint64_t ga_pool_generation(const struct ga_pool *pool)
 {
 	return atomic_load_explicit(&pool->generation, memory_order_acquire);

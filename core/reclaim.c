@@ -100,6 +100,9 @@ uint64_t ga_pool_release_locked(struct ga_pool *pool, enum ga_release reason, ui
 			ga_segment_shelve(pool, segment, &pool->common);
 			break;
 		}
+		if (reason == GA_RELEASE_SURPLUS)
+			ga_placement_trim(&pool->placement, segment->size,
+					  ga_ledger_level(&pool->ledger, GA_RESERVED_BYTES));
 		released += segment->size;
 		ga_segment_drop(pool, segment, reason);
 	}
