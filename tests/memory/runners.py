@@ -82,14 +82,18 @@ def safe_margin(run: Runner, trace: Path, native_peak: int, step: float) -> floa
     """The capacity from which the trace never failed, over its native peak.
 
     Success is not monotonic in capacity, so this scans down from 1.4: by `step` below 1.1, and by
-    five times that above.
+    five times that above. The first failure's edge is then found to the page.
     """
-    safe = float("inf")
-    capacity = capacity_for(native_peak, 1.4)
-    while not run(trace, capacity).failed:
-        safe = capacity / native_peak
-        if capacity <= native_peak:
-            return 1.0
-        stride = capacity_for(native_peak, step if safe <= 1.1 else 5 * step)
-        capacity = max(capacity - max(stride, PAGE), native_peak)
-    return safe
+    safe = capacity_for(native_peak, 1.4)
+    if run(trace, safe).failed:
+        return float("inf")
+    while safe > native_peak:
+        stride = capacity_for(native_peak, step if safe <= 1.1 * native_peak else 5 * step)
+        lower = max(safe - max(stride, PAGE), native_peak)
+        if run(trace, lower).failed:
+            while safe - lower > PAGE:
+                middle = lower + max((safe - lower) // 2 // PAGE, 1) * PAGE
+                lower, safe = (middle, safe) if run(trace, middle).failed else (lower, middle)
+            break
+        safe = lower
+    return safe / native_peak

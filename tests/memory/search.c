@@ -22,6 +22,7 @@ enum {
 
 struct candidate {
 	uint64_t capacity;
+	uint64_t kept_cost; /* after the steps, every block that costs more is freed */
 	size_t count;
 	/* Bytes to allocate; or, when not above 0, minus the age of the live block to free. */
 	int64_t steps[MAX_STEPS];
@@ -92,6 +93,9 @@ static double score(const struct candidate *candidate, struct ga_text *trace)
 	for (size_t i = 0; i < candidate->count && !run.replay->oom.line; i++)
 		take_step(&run, candidate->steps[i]);
 	if (!run.replay->oom.line) {
+		for (size_t at = run.live_count; at > 0; at--)
+			if (run.live[at - 1].cost > candidate->kept_cost)
+				take_step(&run, -(int64_t)(run.live_count - at));
 		perform(&run, GA_TRACE_FLUSH, 0, 0);
 		replay_stats(run.replay->devices, &stats);
 
@@ -127,13 +131,15 @@ static void mutate(struct candidate *candidate)
 	const size_t at = below(candidate->count + 1);
 	const size_t span = ga_min(1 + below(1U << below(7)), candidate->count - at);
 	const int64_t size = random_size(candidate->capacity);
-	/* A small block that takes part of a freed big one, and a filler that soon goes. */
+	/* A small block that takes part of a freed big one, with a filler for the rest. */
 	const int64_t pins[2][4] = {
-		{size, 0, random_size(MIB), random_size(candidate->capacity)},
+		{size, 0, 2 * MIB, (int64_t)ga_max((uint64_t)size, 4 * MIB) - 2 * (int64_t)MIB},
 		{random_size(MIB), size, random_size(MIB), -1},
 	};
 	int64_t *step = &candidate->steps[at];
 
+	if (!below(20))
+		candidate->kept_cost = (uint64_t)random_size(candidate->capacity >> below(4) * 4);
 	switch (below(span ? 7 : 4)) {
 	case 0:
 		insert(candidate, at, &size, 1);
@@ -162,7 +168,8 @@ static double climb(struct candidate *best, uint64_t rounds)
 {
 	double best_score = 0;
 
-	*best = (struct candidate){.capacity = (128 + below(128)) * GA_PAGE_BYTES << below(8)};
+	*best = (struct candidate){.capacity = (128 + below(128)) * GA_PAGE_BYTES << below(7)};
+	best->kept_cost = 4 * MIB;
 	for (uint64_t round = 0; round < rounds; round++) {
 		struct candidate next = *best;
 

@@ -51,11 +51,12 @@ def test_a_block_that_takes_a_remainder_is_charged_for_what_it_can_strand():
     count = 1500
     program = workloads.Program(0)
     program.free(*[program.allocate(10 * MIB) for _ in range(count)])
-    larger = [program.allocate(5.6 * MIB) for _ in range(count)]
+    larger = []
     for _ in range(count):
+        larger.append(program.allocate(5.6 * MIB))
         program.allocate(3.5 * MIB)
     program.free(*larger)
-    program.allocate(12 * GIB)
+    program.allocate(count * 6 * MIB)
     assert_completes_from_four_thirds(program.events)
 
 
