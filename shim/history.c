@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "core/block.h"
+#include "shim/process.h"
 
 enum {
 	BUCKETS = 1 << 14,
@@ -200,7 +201,8 @@ uint32_t ga_history_site(uint32_t tag_site)
 	uint32_t count = 0;
 	int first = 0;
 
-	if (!ring_size)
+	/* By the setting, since the first allocation asks before it has made the ring. */
+	if (!ga_switches.keeps_history)
 		return tag_site;
 
 	/* From the outermost frame of ours: a forwarded cudaMalloc has the runtime's in between. */
