@@ -108,7 +108,8 @@ static void trim(struct ga_source *source)
 	drop_probe(source);
 	if ((source->decoy || ga_pool_can_release(source->pool, GA_RELEASE_SURPLUS)) &&
 	    is_drained(source, false)) {
-		ga_pool_release(source->pool, GA_RELEASE_SURPLUS, GA_UNLIMITED);
+		/* After `cache off` this can get there before the flush does. */
+		flushed_bytes += ga_pool_release(source->pool, GA_RELEASE_SURPLUS, GA_UNLIMITED);
 		ga_upstream_drop_decoy(source);
 	}
 }

@@ -13,5 +13,5 @@ void ga_housekeeper_stop(void);
 /* Asks for every pool to be flushed. Returns a ticket for ga_housekeeper_has_flushed. */
 uint64_t ga_housekeeper_flush(void);
 bool ga_housekeeper_has_flushed(uint64_t ticket);
-/* What all its flushes have released so far. */
+/* What its flushes, and its trimming of surplus, have released so far. */
 uint64_t ga_housekeeper_flushed_bytes(void);
