@@ -64,7 +64,11 @@ static void check_settings(struct ctl_report *report)
 static void check_missing_folder(struct ctl_report *report, const char *folder, int err)
 {
 	char *copy = ctl_need(strdup(folder));
-	const char *parent = dirname(copy);
+	char *parent = dirname(copy);
+
+	/* The folders above it are created too. */
+	while (access(parent, F_OK) != 0 && errno == ENOENT && strcmp(parent, ".") != 0)
+		parent = dirname(parent);
 
 	if (err != ENOENT) {
 		ctl_finding(report, CTL_BROKEN, "%s cannot be reached: %s", folder, strerror(err));
@@ -79,6 +83,19 @@ static void check_missing_folder(struct ctl_report *report, const char *folder, 
 	free(copy);
 }
 
+/* As the shim will spell it, with links followed. */
+static size_t absolute_length(const char *folder)
+{
+	char *resolved = realpath(folder, NULL);
+	char *here = *folder == '/' ? NULL : getcwd(NULL, 0);
+	const size_t length =
+		resolved ? strlen(resolved) : strlen(folder) + (here ? strlen(here) + 1 : 0);
+
+	free(here);
+	free(resolved);
+	return length;
+}
+
 static void check_folder(struct ctl_report *report, const struct ga_config *config)
 {
 	const size_t longest =
@@ -91,7 +108,7 @@ static void check_folder(struct ctl_report *report, const struct ga_config *conf
 		ctl_finding(report, CTL_CAUTION,
 			    "sockets are off, so gpualloc-ctl will see nothing");
 		ctl_remedy(report, "unset GPUALLOC_SOCKET");
-	} else if (strlen(folder) > longest) {
+	} else if (absolute_length(folder) > longest) {
 		ctl_finding(report, CTL_BROKEN, "%s is too long for a socket's path", folder);
 		ctl_remedy(report, "set GPUALLOC_SOCKET_DIR to one of at most %zu bytes", longest);
 	} else if (lstat(folder, &status) != 0) {

@@ -27,6 +27,7 @@ struct survey {
 	struct ctl_exchange *exchanges;
 	json_t **identities; /* for each exchange; NULL unless it answered and matches */
 	size_t count;
+	json_t *name_in_replies; /* differs if it is not UTF-8 */
 	json_t *other_names;
 	bool identified; /* only processes that match are left */
 };
@@ -111,7 +112,7 @@ static json_t *take_reply(struct survey *survey, struct ctl_exchange *exchange)
 
 static bool is_wanted(struct survey *survey, const struct ctl_exchange *exchange, json_t *reply)
 {
-	if (survey->name && strcmp(ctl_text(reply, "name"), survey->name) != 0) {
+	if (survey->name && !json_equal(json_object_get(reply, "name"), survey->name_in_replies)) {
 		json_array_append(survey->other_names, json_object_get(reply, "name"));
 		return false;
 	}
@@ -236,8 +237,10 @@ static void read_target(struct survey *survey, const char *target)
 
 	if (digits < 10 && !target[digits])
 		survey->pid = (pid_t)strtol(target, NULL, 10);
-	if (!survey->pid)
-		survey->name = basename(target);
+	if (survey->pid)
+		return;
+	survey->name = basename(target);
+	survey->name_in_replies = ctl_json_string(survey->name);
 }
 
 static int compare_processes(const void *left, const void *right)
@@ -275,6 +278,7 @@ static void survey_sockets(struct ctl_job *job, const struct ctl_sockets *socket
 		explain_unknown_pid(job, survey.pid, folder);
 	else if (job->failed && !job->missed)
 		explain_unknown_name(&survey, folder);
+	json_decref(survey.name_in_replies);
 	json_decref(survey.other_names);
 	free(survey.identities);
 	free(survey.exchanges);

@@ -154,12 +154,13 @@ static void put_bar(int line, int column, const struct ctl_top_row *row)
 	if (!row->capacity_bytes || width <= 0)
 		return;
 
+	const uint64_t reserved_bytes = row->figures.allocated_bytes + row->figures.cached_bytes;
 	const int allocated = bar_cells(row->figures.allocated_bytes, row->capacity_bytes, width);
-	const int cached = bar_cells(row->figures.cached_bytes, row->capacity_bytes, width);
+	const int reserved = bar_cells(reserved_bytes, row->capacity_bytes, width);
 	for (int i = 0; i < width; i++) {
-		const enum pair pair = i < allocated		? ALLOCATED_PAIR
-				       : i < allocated + cached ? CACHED_PAIR
-								: 0;
+		const enum pair pair = i < allocated  ? ALLOCATED_PAIR
+				       : i < reserved ? CACHED_PAIR
+						      : 0;
 
 		put(line, column + i, 1, pair ? COLOR_PAIR(pair) : A_DIM, glyph(pair));
 	}
