@@ -28,7 +28,7 @@ bench_harness = static_library('harness', 'harness.cpp', override_options: bench
 bench_programs = {
   'shared': {'sources': 'pair_runtime.cpp', 'link_with': null_runtime},
   'static': {'sources': 'pair_runtime.cpp', 'link_with': null_runtime_static},
-  'api': {'sources': 'pair_api.cpp', 'link_with': shim_lib, 'build_by_default': false},
+  'api': {'sources': 'pair_api.cpp', 'link_with': shim_lib},
 }
 
 cccl_args = ['-isystem', cuda_include / 'cccl']

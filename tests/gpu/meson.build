@@ -86,7 +86,7 @@ foreach name, program : gpu_programs
   endforeach
 endforeach
 
-gpu_targets += [shim_lib, sim_libs]
+gpu_targets += [random_program, shim_lib, sim_libs]
 alias_target('gpu-tests', gpu_targets)
 
 test(
