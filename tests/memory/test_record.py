@@ -33,7 +33,7 @@ class Run(gputest.Process):
         self.send((lines if isinstance(lines, str) else model.text(lines)) + "\ntick 0")
         return int(self.readline())
 
-    def command(self, line):
+    def steer(self, line):
         reply = self.request(line)
         assert reply["ok"], reply
         if reply.get("pending"):
@@ -99,7 +99,7 @@ def test_deferred_and_asynchronous_frees_replay_to_their_statistics():
         with Run(env={"GPUALLOC_FREE": mode}) as run:
             run.do(lines)
             run.settle()
-            run.command("empty-cache")
+            run.steer("empty-cache")
             run.assert_replays()
             assert "\nc " in run.trace.read_text()
 
@@ -126,7 +126,7 @@ def test_commands_replay_to_their_statistics():
     with Run() as run:
         for number, command in enumerate(commands):
             run.do(events[number * size : (number + 1) * size])
-            run.command(command)
+            run.steer(command)
         run.do(events[len(commands) * size :])
         run.assert_replays()
 
