@@ -35,57 +35,45 @@ void api_start(void)
 	API_CALLS(LOOK_UP)
 }
 
-void api_allocate(struct worker *worker)
+void api_allocate(struct worker *worker, struct block *block)
 {
-	struct block *slot = pick_empty(worker), block = {0};
-	bool pinned = ONE_IN(worker, 6);
+	bool pinned = block->kind == BLOCK_API_PINNED;
 	void *pointer;
 
-	if (!slot)
-		return;
-	block.kind = pinned ? BLOCK_API_PINNED : BLOCK_API;
-	block.bytes = pick_size(worker);
-	block.stream = block.home = (int)PICK(worker, STREAMS);
+	block->home = block->stream;
 	if (present)
-		CALL(worker, alloc, &pointer, block.bytes,
-		     pinned ? GPUALLOC_PINNED : worker->device, worker->streams[block.home]);
+		CALL(worker, alloc, &pointer, block->bytes,
+		     pinned ? GPUALLOC_PINNED : worker->device, worker->streams[block->home]);
 	else if (pinned)
-		MUST(worker, cuMemAllocHost(&pointer, block.bytes));
+		MUST(worker, cuMemAllocHost(&pointer, block->bytes));
 	else
-		MUST(worker, cuMemAlloc((CUdeviceptr *)&pointer, block.bytes));
-	block.address = (CUdeviceptr)pointer;
-	block_adopt(worker, slot, block);
+		MUST(worker, cuMemAlloc((CUdeviceptr *)&pointer, block->bytes));
+	block->address = (CUdeviceptr)pointer;
 }
 
 /* The block is the arena's second piece, and ends where the arena does. */
-void api_make_arena(struct worker *worker)
+void api_make_arena(struct worker *worker, struct block *block)
 {
-	struct block *slot = pick_empty(worker), block = {.kind = BLOCK_ARENA};
 	size_t first = 1 + PICK(worker, 1000);
 	size_t align = (size_t)1 << PICK(worker, 10);
 	size_t offset = (first + align - 1) / align * align;
 	gpualloc_arena *arena;
 	void *pointer;
 
-	if (!slot)
-		return;
-	block.bytes = pick_size(worker);
-	block.stream = (int)PICK(worker, STREAMS);
 	if (present) {
-		CALL(worker, arena_create, &arena, "random", worker->device, offset + block.bytes);
-		CALL(worker, arena_alloc, arena, block.bytes, 1, "discarded", &pointer, NULL);
+		CALL(worker, arena_create, &arena, "random", worker->device, offset + block->bytes);
+		CALL(worker, arena_alloc, arena, block->bytes, 1, "discarded", &pointer, NULL);
 		api.arena_reset(arena);
 		CALL(worker, arena_alloc, arena, first, 1, "first", &pointer, NULL);
-		CALL(worker, arena_alloc, arena, block.bytes, align, "second", &pointer, &offset);
-		block.arena = arena;
-		block.address = (CUdeviceptr)pointer;
+		CALL(worker, arena_alloc, arena, block->bytes, align, "second", &pointer, &offset);
+		block->arena = arena;
+		block->address = (CUdeviceptr)pointer;
 	} else {
-		MUST(worker, cuMemAlloc(&block.address, offset + block.bytes));
-		block.arena = (void *)block.address;
-		block.address += offset;
+		MUST(worker, cuMemAlloc(&block->address, offset + block->bytes));
+		block->arena = (void *)block->address;
+		block->address += offset;
 	}
 	note(worker, "offset", offset);
-	block_adopt(worker, slot, block);
 }
 
 void api_record_stream(struct worker *worker, const struct block *block, CUstream stream)

@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Runs random programs natively and under the shim, and requires the same answers.
 
 With no option, a few seeds of every profile, as TAP. docs/simulator.md has the details.
@@ -8,6 +9,7 @@ from __future__ import annotations
 import argparse
 import functools
 import itertools
+import os
 import random
 import re
 import sys
@@ -42,9 +44,9 @@ PROFILES = {
 }
 
 
-def prepare(profile: str, seed: int, operations: int) -> tuple[list[object], dict[str, str]]:
+def prepare(options: str, seed: int, operations: int) -> tuple[list[object], dict[str, str]]:
     """The command and environment of one run."""
-    words = dict(word.split("=") for word in PROFILES[profile].split())
+    words = dict(word.split("=") for word in options.split())
     env = {name: words.pop(name) for name in list(words) if name.isupper()}
     if gputest.REAL_GPU and env.keys() & {"GPUSIM_VERSION", "GPUSIM_PEERS", "GPUSIM_CAPACITY"}:
         raise gputest.Skip("needs the simulator")
@@ -61,18 +63,23 @@ def first_difference(native: str, shimmed: str) -> str | None:
     return None
 
 
-def find_difference(profile: str, seed: int, operations: int, shim: Path = gputest.SHIM):
+def find_difference(options: str, seed: int, operations: int, shim: Path = gputest.SHIM):
     """Returns what went wrong under the shim or None, and both results."""
-    command, env = prepare(profile, seed, operations)
+    command, env = prepare(options, seed, operations)
     timeout = 300 + operations / 200
 
     def run_both(*extra: str) -> tuple[gputest.Result, gputest.Result]:
         run = functools.partial(gputest.run, [*command, *extra], timeout=timeout, shim=False)
-        return run(env=env), run(env={**env, "LD_PRELOAD": shim}, check=False)
+        # A program built with AddressSanitizer objects to any library ahead of its runtime.
+        asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+        preloaded = {**env, "LD_PRELOAD": shim, "ASAN_OPTIONS": asan}
+        return run(env=env), run(env=preloaded, check=False)
 
     native, shimmed = run_both()
     if shimmed.returncode:
-        return f"status {shimmed.returncode}\n{shimmed.stderr[-6000:]}", native, shimmed
+        # The program asks for impossible sizes on purpose.
+        errors = re.sub(r"gpualloc: out of memory.* [TE]iB, capacity.*\n", "", shimmed.stderr)
+        return f"status {shimmed.returncode}\n{errors[:6000]}", native, shimmed
     difference = first_difference(native.stdout, shimmed.stdout)
     if difference:
         # With every answer printed, a difference that recurs is named exactly.
@@ -84,7 +91,7 @@ def check_seed(profile: str, seed: int, operations: int) -> int:
     """Returns how many operations ran."""
     again = f"--profile {profile} --seed {seed} --operations {operations}"
     try:
-        difference, native, shimmed = find_difference(profile, seed, operations)
+        difference, native, shimmed = find_difference(PROFILES[profile], seed, operations)
     except AssertionError as error:
         raise AssertionError(f"{again}: {error}") from None
     assert not difference, f"{again}: {difference}"

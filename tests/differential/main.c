@@ -133,7 +133,7 @@ static void start_afresh(void)
 	destroy_contexts();
 	open_contexts();
 	if (stale)
-		note(self, "free after a reset", cuMemFree(stale));
+		expect(self, "a free after a reset", cuMemFree(stale), CUDA_ERROR_INVALID_VALUE);
 	for (struct worker *worker = workers; worker < end; worker++)
 		equip(worker);
 }

@@ -4,3 +4,56 @@ random_program = executable(
   include_directories: gpualloc_inc,
   dependencies: [support_dep, sim_driver_dep, sim_runtime_dep],
 )
+
+mutant_wraps = []
+foreach function : [
+  'ga_context_wait_for_others',
+  'ga_fence_check',
+  'ga_gate_enter',
+  'ga_pool_end_graph',
+  'ga_pool_record_stream',
+  'ga_source_for',
+  'ga_sources_forget',
+]
+  mutant_wraps += '-Wl,--wrap=' + function
+endforeach
+mutant_lib = shared_library(
+  'mutant',
+  'mutant.c',
+  objects: shim_lib.extract_all_objects(recursive: false),
+  link_with: core_lib,
+  kwargs: shim_kwargs + {'link_args': shim_kwargs['link_args'] + mutant_wraps},
+)
+
+differential_kwargs = {
+  'env': gputest_env,
+  'depends': [sim_libs, shim_lib, mutant_lib, random_program],
+  'timeout': 900,
+}
+differential = files('differential.py')
+test(
+  'random-programs',
+  python3,
+  args: [differential, '--operations=' + (get_option('b_sanitize') == 'none' ? '10000' : '3000')],
+  protocol: 'tap',
+  suite: ['differential', 'asan'],
+  kwargs: differential_kwargs,
+)
+# What a sanitizer says about a shim that is broken on purpose is of no interest.
+if get_option('b_sanitize') == 'none'
+  test(
+    'mutants',
+    python3,
+    args: files('test_mutants.py'),
+    protocol: 'tap',
+    suite: 'differential',
+    kwargs: differential_kwargs,
+  )
+endif
+test(
+  'ten-million-operations',
+  python3,
+  args: [differential, '--soak=10000000', '--operations=50000'],
+  suite: 'soak',
+  kwargs: differential_kwargs + {'timeout': 7200},
+)

@@ -46,27 +46,22 @@ static void allocate_pinned(struct worker *worker, struct block *block)
 	note(worker, "device pointer's offset", mapped - block->address);
 }
 
-static void allocate(struct worker *worker)
+static void allocate_as(struct worker *worker, struct block *slot, enum block_kind kind,
+			size_t bytes)
 {
-	struct block *slot = pick_empty(worker), block = {.kind = BLOCK_DEVICE};
-	uint64_t choice = PICK(worker, 32);
+	struct block block = {.kind = kind, .bytes = bytes, .stream = pick_stream(worker)};
 
-	if (!slot)
-		return;
-	block.bytes = pick_size(worker);
-	block.stream = pick_stream(worker);
-	if (choice < 5) {
-		block.kind = BLOCK_PINNED;
+	if (kind == BLOCK_ARENA) {
+		api_make_arena(worker, &block);
+	} else if (kind >= BLOCK_API) {
+		api_allocate(worker, &block);
+	} else if (kind == BLOCK_PINNED) {
 		allocate_pinned(worker, &block);
-	} else if (choice == 5) {
-		block.kind = BLOCK_MANAGED;
-		MUST(worker, cuMemAllocManaged(&block.address, block.bytes, CU_MEM_ATTACH_GLOBAL));
-	} else if (choice == 6) {
-		block.kind = BLOCK_ORDERED;
-		MUST(worker,
-		     cuMemAllocAsync(&block.address, block.bytes, worker->streams[block.stream]));
-	} else if (choice < 11 && world.peers) {
-		block.kind = BLOCK_PEER;
+	} else if (kind == BLOCK_MANAGED) {
+		MUST(worker, cuMemAllocManaged(&block.address, bytes, CU_MEM_ATTACH_GLOBAL));
+	} else if (kind == BLOCK_ORDERED) {
+		MUST(worker, cuMemAllocAsync(&block.address, bytes, worker->streams[block.stream]));
+	} else if (kind == BLOCK_PEER) {
 		MUST(worker, cuCtxPushCurrent(world.contexts[!worker->device]));
 		allocate_device(worker, &block);
 		MUST(worker, cuCtxPopCurrent(&(CUcontext){0}));
@@ -74,6 +69,31 @@ static void allocate(struct worker *worker)
 		allocate_device(worker, &block);
 	}
 	block_adopt(worker, slot, block);
+}
+
+static enum block_kind pick_kind(struct worker *worker)
+{
+	bool pinned = ONE_IN(worker, 6);
+
+	/* The driver's free of managed memory forces all work, so it is kept rare. */
+	if (ONE_IN(worker, 40))
+		return ONE_IN(worker, 3) ? BLOCK_MANAGED : BLOCK_ORDERED;
+	if (options.api && ONE_IN(worker, 40))
+		return BLOCK_ARENA;
+	if (options.api && ONE_IN(worker, 2))
+		return pinned ? BLOCK_API_PINNED : BLOCK_API;
+	if (pinned)
+		return BLOCK_PINNED;
+	return world.peers && ONE_IN(worker, 6) ? BLOCK_PEER : BLOCK_DEVICE;
+}
+
+static void allocate(struct worker *worker)
+{
+	struct block *slot = pick_empty(worker);
+	enum block_kind kind = pick_kind(worker);
+
+	if (slot)
+		allocate_as(worker, slot, kind, pick_size(worker));
 }
 
 void block_free(struct worker *worker, struct block *slot)
@@ -116,6 +136,26 @@ static void free_one(struct worker *worker, struct block *block)
 	else
 		block_verify(worker, block);
 	block_free(worker, block);
+}
+
+/* The shortest way to a corruption: the same request again, and the old work run last. */
+static void recycle(struct worker *worker, struct block *block)
+{
+	enum block_kind kind = block->kind;
+	size_t bytes = block->bytes;
+
+	if (block->graphs)
+		return;
+	/* A long run without a wait takes free=deferred past its fences. */
+	for (uint64_t left = 1 + PICK(worker, ONE_IN(worker, 8) ? 100 : 2); left; left--) {
+		write_to(worker, block);
+		block_free(worker, block);
+		allocate_as(worker, block, kind, bytes);
+	}
+	block_verify(worker, block);
+	for (int stream = 0; stream < OWN_STREAMS; stream++)
+		MUST(worker, cuStreamSynchronize(worker->streams[stream]));
+	block_verify(worker, block);
 }
 
 static void copy_from(struct worker *worker, struct block *src)
@@ -234,6 +274,7 @@ static const struct operation {
 } operations[] = {
 	{"allocate", 260, .run = allocate},
 	{"free", 260, .run_on = free_one},
+	{"recycle", 20, .run_on = recycle},
 	{"write", 130, .run_on = write_to},
 	{"copy", 80, .run_on = copy_from},
 	{"verify", 100, .run_on = block_verify},
@@ -245,9 +286,6 @@ static const struct operation {
 	{"capture", 8, .run = capture_and_launch},
 	{"replace a stream", 4, .run = replace_stream},
 	{"share", 2, .run = share_a_block},
-	{"free", 200, true, .run_on = free_one},
-	{"gpualloc_alloc", 200, true, .run = api_allocate},
-	{"arena", 10, true, .run = api_make_arena},
 	{"keep a graph", 5, true, .run = keep_a_graph},
 	{"replay", 30, true, .run = replay_a_graph},
 };

@@ -146,8 +146,9 @@ void graph_drop(struct worker *worker, struct graph *graph);
 /* api.c: gpualloc.h under the shim, and the simplest correct equivalent without it. */
 
 void api_start(void);
-void api_allocate(struct worker *worker);
-void api_make_arena(struct worker *worker);
+/* These give memory to a block whose kind, size and stream are set. */
+void api_allocate(struct worker *worker, struct block *block);
+void api_make_arena(struct worker *worker, struct block *block);
 void api_record_stream(struct worker *worker, const struct block *block, CUstream stream);
 void api_free(struct worker *worker, const struct block *block);
 /* For use while `stream` captures. Without a begin, the graph gets an implicit pool. */

@@ -1,0 +1,78 @@
+/*
+ * mutant.c: linked with the shim's own objects through --wrap, it breaks the one safeguard that
+ * GPUTEST_MUTANT names. The tester must notice each of them.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim/capture.h"
+#include "shim/fence.h"
+#include "shim/source.h"
+
+#define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
+
+WRAPPED(ga_source_for);
+WRAPPED(ga_context_wait_for_others);
+WRAPPED(ga_fence_check);
+WRAPPED(ga_sources_forget);
+WRAPPED(ga_gate_enter);
+WRAPPED(ga_pool_record_stream);
+WRAPPED(ga_pool_end_graph);
+
+static bool is_mutant(const char *name)
+{
+	const char *chosen = getenv("GPUTEST_MUTANT");
+
+	return chosen && !strcmp(chosen, name);
+}
+
+static CUresult skip_wait(void)
+{
+	return CUDA_SUCCESS;
+}
+
+/* The waits are inlined calls through the driver table, so it is the table that is changed. */
+struct ga_source *__wrap_ga_source_for(struct ga_context *context, unsigned kind)
+{
+	if (is_mutant("no-wait"))
+		ga_driver[GA_FN_cuCtxSynchronize] = (void *)skip_wait;
+	return __real_ga_source_for(context, kind);
+}
+
+void __wrap_ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach)
+{
+	if (!is_mutant("no-wait-for-peers"))
+		__real_ga_context_wait_for_others(owner, reach);
+}
+
+int __wrap_ga_fence_check(struct ga_fence *fence, bool wait)
+{
+	return is_mutant("no-fence") ? 0 : __real_ga_fence_check(fence, wait);
+}
+
+void __wrap_ga_sources_forget(struct ga_context *context)
+{
+	if (!is_mutant("ignores-reset"))
+		__real_ga_sources_forget(context);
+}
+
+bool __wrap_ga_gate_enter(void)
+{
+	return __real_ga_gate_enter() || is_mutant("ignores-capture");
+}
+
+/* Pinned blocks are spared: the shim records their own stream this way too. */
+int __wrap_ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t stream,
+				 uint64_t graph)
+{
+	GA_EACH_SOURCE (source)
+		if (source->pool == pool && !ga_source_is_pinned_memory(source) &&
+		    is_mutant("drops-record-stream"))
+			return 0;
+	return __real_ga_pool_record_stream(pool, address, stream, graph);
+}
+
+void __wrap_ga_pool_end_graph(struct ga_pool *pool, uint64_t graph, bool is_dead)
+{
+	__real_ga_pool_end_graph(pool, graph, is_dead || is_mutant("shares-graph-memory"));
+}

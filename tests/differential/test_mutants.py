@@ -1,0 +1,53 @@
+"""The tester must catch a shim with one safeguard removed, and pass that shim with none removed."""
+
+import functools
+import re
+import sys
+
+import differential
+import gputest
+
+MUTANT = gputest.BUILD / "tests/differential/libmutant.so"
+OPERATIONS = 10000
+SEEDS = range(1, 4)
+# One thread and no commands make each run repeatable. Without barriers only the data can tell.
+QUIET = "threads=1 commands=0 barriers=0"
+CORRUPTION = "wrong data|overlap"
+
+# The mutant, the options that it is run with, and how it must show.
+MUTANTS = [
+    ("no-wait", QUIET, CORRUPTION),
+    ("no-wait", "threads=1 commands=0", CORRUPTION),
+    ("no-wait-for-peers", QUIET + " GPUSIM_DEVICES=2", CORRUPTION),
+    ("no-fence", QUIET + " GPUALLOC_FREE=deferred", CORRUPTION),
+    ("ignores-reset", QUIET, "a free after a reset"),
+    ("ignores-reset", QUIET + " GPUSIM_VERSION=11.8 runtime=0", "a free after a reset"),
+    ("ignores-capture", QUIET, "cuStreamEndCapture|in a capture"),
+    ("drops-record-stream", QUIET + " api=1", CORRUPTION),
+    ("shares-graph-memory", QUIET + " api=1", CORRUPTION),
+]
+
+
+def difference(mutant, options, seed):
+    options += f" GPUTEST_MUTANT={mutant}"
+    return differential.find_difference(options, seed, OPERATIONS, MUTANT)[0]
+
+
+def is_caught(mutant, options, symptom):
+    gputest.require_simulator()
+    others = []
+    for seed in SEEDS:
+        found = difference(mutant, options, seed)
+        if found and re.search(symptom, found):
+            print(f"# {found.splitlines()[-1]}")
+            assert not difference("none", options, seed), "it differs without the mutation too"
+            return
+        others.append(found)
+    raise AssertionError(f"no seed showed {symptom!r}: {others}")
+
+
+sys.exit(
+    gputest.run_tap(
+        (f"catches {row[0]} ({row[1]})", functools.partial(is_caught, *row)) for row in MUTANTS
+    )
+)
