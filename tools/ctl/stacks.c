@@ -145,8 +145,7 @@ static json_t *look_up(struct resolver *resolver, uint64_t address)
 		module->tried = true;
 		debuginfo = module->debuginfo;
 	}
-	/* A return address may already lie on the line after the call. */
-	ctl_debuginfo_visit(debuginfo, lookup.offset - 1, add_frame, &lookup);
+	ctl_debuginfo_visit(debuginfo, lookup.offset, add_frame, &lookup);
 	return lookup.frames;
 }
 
@@ -154,8 +153,10 @@ static json_t *frames_at(struct resolver *resolver, uint64_t address)
 {
 	const struct ctl_word key = ctl_word("%" PRIx64, address);
 
+	/* One byte back lies inside the call; the return address may be on the next line. */
 	if (!json_object_get(resolver->known, key.text))
-		json_object_set_new(resolver->known, key.text, look_up(resolver, address));
+		json_object_set_new(resolver->known, key.text,
+				    look_up(resolver, address - (address > 0)));
 	return json_object_get(resolver->known, key.text);
 }
 

@@ -114,7 +114,8 @@ function examine(pool) {
 	const segments = (snapshot.segments ?? []).filter((s) => s.device === pool.device);
 	const changes = listChanges(pool.device);
 	let reserved = 0;
-	for (const site of sites) Object.assign(site, { liveBytes: 0, liveBlocks: 0, colour: null });
+	for (const site of sites)
+		Object.assign(site, { liveBytes: 0, liveBlocks: 0, frees: 0, colour: null });
 	for (const segment of segments) {
 		reserved += segment.size;
 		for (const [size, , state, id] of segment.blocks) {
@@ -131,6 +132,7 @@ function examine(pool) {
 		reserved -= changes[i].reserved ?? 0;
 		if (!site) continue;
 		site.startBytes -= bytes;
+		if (bytes < 0) site.frees++;
 		site.peakBytes = Math.max(site.peakBytes, site.startBytes);
 	}
 
@@ -139,6 +141,8 @@ function examine(pool) {
 		.sort((a, b) => b.peakBytes - a.peakBytes)
 		.slice(0, SITE_COLOURS.length);
 	coloured.forEach((site, i) => (site.colour = SITE_COLOURS[i]));
+	// The steadiest lie lowest in the chart, where a leak shows as a plain slope.
+	coloured.sort((a, b) => a.frees - b.frees);
 	return { ...pool, segments, changes, coloured, startReserved: reserved };
 }
 

@@ -1,0 +1,166 @@
+"""Whole jobs: ranks, processes that cannot answer, containers and other users."""
+
+import json
+import os
+import re
+import shlex
+import signal
+from pathlib import Path
+
+import gputest
+from harness import CTL, GIB, MIB, NOBODY, PUPPET, as_user, main, tool, unshare
+
+
+def reserved(process):
+    return process["devices"][0]["stats"]["reserved_bytes.all.current"]
+
+
+def test_four_ranks_under_open_mpi(node):
+    release = node.folder / "release"
+    mpirun = [tool("mpirun.openmpi", "mpirun"), "--allow-run-as-root", "--oversubscribe"]
+    mpirun += shlex.split("--mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo")
+    mpirun += shlex.split("--mca plm isolated --mca mtl ^ofi --mca osc ^ucx --stdin none -np 4")
+    command = [*mpirun, CTL, "run", "--max-cached=1G", "--", PUPPET, f"mpi {release}"]
+    job = node.launch(command, shim=False, env={"TMPDIR": node.folder})
+    node.callback(release.touch)
+    pids = dict(map(int, re.findall(r"\d+", job.readline())) for _ in range(4))
+    bystander = node.start(f"churn {GIB}", name="bystander")
+
+    ranks = node.processes("stats", "puppet")
+    assert [(p["rank"], p["pid"]) for p in ranks] == sorted(pids.items())
+    for process in ranks:
+        stats = process["devices"][0]["stats"]
+        assert stats["allocated_bytes.all.current"] == (process["rank"] + 1) * 4 * MIB
+        assert process["settings"]["max_cached"] == "1GiB"
+    assert len({p["devices"][0]["uuid"] for p in ranks}) == 1
+
+    assert node.ctl("empty-cache", "puppet").stdout.count("released 256.00 MiB") == 4
+    after = [reserved(process) for process in node.processes("stats", "puppet")]
+    assert after == [reserved(process) - 256 * MIB for process in ranks]
+    assert bystander.stat("reserved_bytes.all.current") == GIB
+    node.ctl("set", "--all", "fill=zero")
+    assert [p["settings"]["fill"] for p in node.processes("get")] == ["zero"] * 5
+    node.ctl("snapshot", "puppet", "-o", "rank%r.json")
+    for rank, pid in pids.items():
+        assert json.loads((node.folder / f"rank{rank}.json").read_text())["pid"] == pid
+
+    release.touch()
+    job.finish().check()
+    assert list(node.sockets.iterdir()) == [bystander.socket_path()]
+
+
+def test_ranks_come_from_each_launcher(node):
+    variables = ["SLURM_PROCID", "RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"]
+    pids = {rank: node.start(env={name: rank}).pid for rank, name in zip([11, 2, 0, 7], variables)}
+    assert [(p["rank"], p["pid"]) for p in node.processes("list")] == sorted(pids.items())
+
+
+def test_a_killed_process_is_noted_once_and_its_socket_cleared(node):
+    living, killed = node.start(), node.start()
+    path = killed.socket_path()
+    killed.popen.kill()
+    killed.popen.wait()
+    assert path.exists()
+    result = node.ctl("empty-cache", "--all")
+    assert f"pid {killed.pid} has ended" in result.stderr and f"pid {living.pid}" in result.stdout
+    assert not path.exists() and not node.ctl("list").stderr
+
+
+def test_a_stopped_process_is_skipped_and_never_changed_late(node):
+    running, stopped = node.start(name="first"), node.start(name="second")
+    os.kill(stopped.pid, signal.SIGSTOP)
+    gputest.wait_until(lambda: ") T" in Path(f"/proc/{stopped.pid}/stat").read_text())
+
+    result = node.ctl("list")
+    assert f"kill -CONT {stopped.pid}" in result.stderr and "first" in result.stdout
+    node.ctl("cache", "off", "--all", status=1)
+    node.ctl("cache", "off", "second", status=1)
+    node.ctl("stats", stopped.pid, status=1)
+    assert not node.ctl("cache", "off", "first").stderr
+
+    os.kill(stopped.pid, signal.SIGCONT)
+    caches = {p["pid"]: p["settings"]["cache"] for p in node.processes("get")}
+    assert caches == {running.pid: "off", stopped.pid: "on"}
+
+
+def test_more_processes_than_descriptors(node):
+    pids = {node.start().pid for _ in range(24)}
+    result = node.run(["sh", "-c", 'ulimit -n 12; exec "$0" list --json', CTL])
+    assert {p["pid"] for p in json.loads(result.stdout)["processes"]} == pids
+
+
+def start_in_container(node, *orders):
+    return node.start(*orders, prefix=unshare("--pid", "--fork", "--kill-child"))
+
+
+def test_containers_that_repeat_a_pid_are_told_apart(node):
+    start_in_container(node, f"churn {GIB}")
+    start_in_container(node, f"churn {2 * GIB}")
+    small, large = sorted(node.processes("stats"), key=reserved)
+    assert small["namespace_pid"] == large["namespace_pid"] == 1
+    for process in (small, large):
+        assert Path(f"/proc/{process['pid']}/comm").read_text() == "puppet\n"
+    node.ctl("empty-cache", large["pid"])
+    assert sorted(map(reserved, node.processes("stats"))) == [0, GIB]
+
+
+def test_from_another_container_repeated_pids_make_distinct_series(node):
+    start_in_container(node, f"alloc {GIB}")
+    start_in_container(node, f"alloc {GIB}")
+    metrics = node.run([*unshare("--pid", "--fork"), CTL, "stats", "--prometheus"]).stdout
+    series = re.findall(r'^gpualloc_allocated_bytes\{pid="1",.*\}', metrics, re.MULTILINE)
+    assert len(series) == len(set(series)) == 2
+
+
+def test_another_user_is_refused(node):
+    stranger = as_user(NOBODY)
+    public = node.publish()
+    puppet = node.start(f"churn {GIB}")
+    ctl = [*stranger, public / "tools/gpualloc-ctl"]
+    assert "belongs to root" in node.run([*ctl, "empty-cache", "--all"], status=1).stderr
+
+    # Even with the folder and the socket thrown open, the process itself must refuse.
+    node.sockets.chmod(0o777)
+    puppet.socket_path().chmod(0o777)
+    os.chown(node.sockets, NOBODY, NOBODY)
+    for words in (["stats", puppet.pid], ["empty-cache", "--all"]):
+        result = node.run([*ctl, *words], status=1)
+        assert not result.stdout and f"pid {puppet.pid} refused" in result.stderr, result
+    assert puppet.stat("reserved_bytes.all.current") == GIB
+
+
+def test_root_sees_every_users_default_folder(node):
+    """In a mount namespace, whose /tmp holds this test's processes and no others."""
+    users = [NOBODY, NOBODY - 1]
+    launchers = [shlex.join(as_user(uid)) for uid in users]
+    public = node.publish()
+    public.chmod(0o1777)
+    script = f"""
+        set -e
+        mount --bind {shlex.quote(str(public))} /tmp
+        cd /tmp
+        unset GPUALLOC_SOCKET_DIR GPUSIM_REPORT
+        export LD_LIBRARY_PATH=/tmp/lib
+        exec 3<&0
+        {launchers[0]} tools/gpualloc-ctl run ./puppet 'churn {GIB}' <&3 &
+        {launchers[1]} tools/gpualloc-ctl run ./puppet 'churn {GIB}' <&3 &
+        wait
+    """
+    host = node.launch(
+        [*unshare("--mount", "--propagation=private"), "sh", "-c", script], shim=False
+    )
+    assert [host.readline(), host.readline()] == ["done", "done"]
+
+    def ctl(*words, prefix=()):
+        inside = [tool("nsenter"), f"--mount=/proc/{host.pid}/ns/mnt", *prefix]
+        command = [*inside, "/tmp/tools/gpualloc-ctl", *words]
+        return node.run(command, env={"GPUALLOC_SOCKET_DIR": None}).stdout
+
+    metrics = ctl("stats", "--prometheus")
+    assert set(re.findall(r'uid="(\d+)"', metrics)) == set(map(str, users))
+    assert len(ctl("list", prefix=as_user(NOBODY)).splitlines()) == 2
+    assert len(ctl("list", f"--socket-dir=/tmp/gpualloc-{NOBODY}").splitlines()) == 2
+    assert ctl("empty-cache", "--all").count("released 1.00 GiB") == 2
+
+
+main(globals())

@@ -1,0 +1,92 @@
+"""The snapshot page, in headless Chromium."""
+
+import re
+
+from harness import GIB, MIB, flat, main, planted_line, require_feature
+from screens import in_page
+
+BLUE, ORANGE = "#3b76d1", "#ee8a2b"  # Of the two sites that held the most.
+
+
+def save(node):
+    node.ctl("snapshot", "-o", "page.html")
+    return node.folder / "page.html"
+
+
+def test_the_page_shows_and_explains_a_run(node):
+    require_feature("elfutils")
+    orders = [f"leak {GIB} 3", f"alloc {GIB}", "churn 512 400", f"churn {GIB // 2}", "pinned 4096"]
+    node.start(*orders, env={"GPUALLOC_HISTORY": 10000, "RANK": 2})
+    page = save(node)
+    assert not re.search(r"https?:|\bsrc=|\bhref=|url\(|@import", page.read_text())
+    seen = in_page(
+        node,
+        page,
+        """
+        const seen = { header: $("header").innerText, figures: texts(".figure") };
+        seen.live = texts("#sites .site")[0];
+        seen.map = pixels($(".map canvas"));
+        press("events");
+        seen.timeline = pixels($("#timeline"));
+        seen.middle = point($("#timeline"), "pointermove", 0.5, 50);
+        seen.end = point($("#timeline"), "pointermove", 1, 50);
+        point($("#timeline"), "pointerdown", 0.5, 50);
+        point($("#timeline"), "pointerup", 0.6, 50);
+        seen.zoomedEnd = point($("#timeline"), "pointermove", 1, 50);
+        seen.block = point($(".map canvas"), "pointermove", 0.1, 5);
+        press("Cache::grow");
+        seen.stack = $(".site pre").innerText;
+        seen.picked = pixels($(".map canvas"));
+        press("churn");
+        seen.churn = texts("#sites .site")[0];
+        press("pinned host");
+        seen.pinned = texts(".figure")[0];
+        return seen;
+        """,
+    )
+    assert re.search(r"puppet pid \d+ . rank 2 . GPU-", flat(seen["header"])), seen
+    assert flat(seen["figures"][0]) == "Allocated 4 GiB in 4 blocks", seen
+    leak = f"model::Cache::grow(unsigned long) 3 GiB puppet.cpp:{planted_line('leak')} 3 blocks"
+    assert flat(seen["live"]) == leak, seen
+    assert "model::step<float>" in seen["churn"] and "401 calls" in seen["churn"], seen
+    for drawing in ("map", "timeline"):
+        assert 2.8 < seen[drawing][BLUE] / seen[drawing][ORANGE] < 3.2, seen
+    assert "4 GiB allocated" in seen["middle"] and "3 GiB  model::Cache::grow" in seen["middle"]
+    assert "4.5 GiB reserved" in seen["end"] and "4 GiB reserved" in seen["zoomedEnd"], seen
+    assert re.match(r"(1 GiB allocated|512 MiB cached)", seen["block"]), seen
+    assert "main" in seen["stack"] and BLUE in seen["picked"] and ORANGE not in seen["picked"]
+    assert flat(seen["pinned"]) == "Allocated 4 KiB in 1 block", seen
+
+
+def test_without_history_it_maps_the_segments_and_says_what_is_missing(node):
+    puppet = node.start(f"alloc {4 * MIB} 4", "holes")
+    help_text, pixels = in_page(
+        node, save(node), 'return [$("#timeline-help").innerText, pixels($(".map canvas"))];'
+    )
+    assert f"gpualloc-ctl set {puppet.pid} history=" in help_text
+    assert pixels[BLUE] > 1000
+
+
+def test_100000_blocks_can_be_zoomed_to_a_single_one(node):
+    node.start("leak 1024 50000", "alloc 512 50000", env={"GPUALLOC_HISTORY": 100000})
+    seen = in_page(
+        node,
+        save(node),
+        """
+        const seen = { figure: texts(".figure")[0], whole: pixels($(".map canvas")) };
+        $("#zoom").value = 10;
+        $("#zoom").dispatchEvent(new Event("input"));
+        seen.tips = [0.2, 0.25].map((x) => point($(".map canvas"), "pointermove", x, 5));
+        seen.elements = document.querySelectorAll("*").length;
+        seen.end = point($("#timeline"), "pointermove", 1, 50);
+        return seen;
+        """,
+    )
+    assert flat(seen["figure"]) == "Allocated 73.2 MiB in 100,000 blocks", seen
+    assert 1.8 < seen["whole"][BLUE] / seen["whole"][ORANGE] < 2.2, seen
+    assert "73.2 MiB allocated" in seen["end"] and seen["elements"] < 500, seen
+    first, second = (int(re.search("0x[0-9a-f]+", tip)[0], 16) for tip in seen["tips"])
+    assert 0 < second - first <= 4096, seen
+
+
+main(globals())
