@@ -10,7 +10,9 @@
 #include "core/heap.h"
 
 enum {
-	GA_PLACEMENT_TRIMS = 16
+	/* Raise it when the rule changes: older traces' releases then no longer fit a replay. */
+	GA_PLACEMENT_REVISION = 1,
+	GA_PLACEMENT_TRIMS = 16,
 };
 
 struct ga_placement {

@@ -35,7 +35,7 @@ static const struct verb {
 	[GA_TRACE_RESET_PEAK] = {"reset-peak", {NULL}, 0},
 	[GA_TRACE_RESET_TOTALS] = {"reset-totals", {NULL}, 0},
 	[GA_TRACE_TICK] = {"tick", {"clock in milliseconds"}, 0},
-	[GA_TRACE_TRIM] = {"trim", {NULL}, 0},
+	[GA_TRACE_TRIM] = {"trim", {"size in bytes"}, 0},
 	[GA_TRACE_PRESSURE] = {"pressure", {"size in bytes"}, 0},
 };
 
@@ -49,7 +49,7 @@ static const struct option {
 	[GA_TRACE_PINNED] = {"pinned", false},
 	[GA_TRACE_TOTAL] = {"total", false},
 	[GA_TRACE_PAGE] = {"page", false},
-	[GA_TRACE_HOUSEKEEPING] = {"housekeeping", true},
+	[GA_TRACE_HOUSEKEEPING] = {"housekeeping", false},
 };
 
 const char *const ga_trace_settings[] = {

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/block.h"
 #include "core/id_map.h"
+#include "core/placement.h"
 #include "core/trace.h"
 #include "shim/log.h"
 #include "shim/trace_file.h"
@@ -24,7 +24,6 @@ struct recorded_pool {
 	struct ga_id_map ids; /* by address */
 	uint64_t last_id;
 	uint64_t cost_bytes; /* of its segments */
-	enum ga_trace_verb last_verb;
 	/* Two lines wait for the pool's next, which often makes them needless. 0 for none. */
 	uint64_t freed_id;
 	uint64_t tick_ms;
@@ -75,7 +74,6 @@ static void add_now(struct recorded_pool *pool, const struct ga_trace_line *line
 		add_line(&(struct ga_trace_line){.verb = GA_TRACE_USE,
 						 .numbers = {pool->label.number}});
 	recorder.current = pool;
-	pool->last_verb = line->verb;
 	add_line(line);
 }
 
@@ -139,7 +137,7 @@ void ga_recorder_start(const struct ga_config *config, long rank)
 	} else {
 		recorder.pid = getpid();
 		recorder.start_ns = ga_clock_ns();
-		ga_trace_give(&header, GA_TRACE_HOUSEKEEPING, 0);
+		ga_trace_give(&header, GA_TRACE_HOUSEKEEPING, GA_PLACEMENT_REVISION);
 		ga_trace_write(&recorder.buffer, &header);
 		ga_text_printf(&recorder.buffer, "# gpualloc " GA_VERSION ", pid %ld, program ",
 			       (long)recorder.pid);
@@ -269,18 +267,16 @@ static void add_completion(struct recorded_pool *pool, const struct ga_event *ev
 	}
 }
 
-/* A replay makes the releases of a free, a flush and a failed allocation by itself. */
+/* A replay makes the releases of a flush and a failed allocation by itself. */
 static void add_release(struct recorded_pool *pool, const struct ga_event *event)
 {
 	pool->cost_bytes -= ga_trace_driver_cost(event->size);
 	if (event->is_direct)
 		return;
-	catch_up(pool);
 	if (event->reason == GA_RELEASE_PRESSURE)
 		add(pool, GA_TRACE_PRESSURE, event->size);
-	else if (event->reason == GA_RELEASE_SURPLUS && pool->last_verb != GA_TRACE_FREE &&
-		 pool->last_verb != GA_TRACE_TRIM)
-		add(pool, GA_TRACE_TRIM, 0);
+	else if (event->reason == GA_RELEASE_SURPLUS)
+		add(pool, GA_TRACE_TRIM, event->size);
 }
 
 void ga_recorder_event(const struct ga_pool_label *label, const struct ga_event *event)
@@ -359,11 +355,8 @@ void ga_recorder_configure(const struct ga_config *config)
 		return;
 
 	ga_lock(&recorder.lock);
-	for (struct recorded_pool *pool = recorder.pools; pool; pool = pool->next) {
+	for (struct recorded_pool *pool = recorder.pools; pool; pool = pool->next)
 		catch_up(pool);
-		/* A release that the change causes is not the last free's. */
-		pool->last_verb = GA_TRACE_SET;
-	}
 	add_settings(config, false);
 	ga_unlock(&recorder.lock);
 }

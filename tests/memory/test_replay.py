@@ -170,6 +170,16 @@ def test_versions():
     assert stats(replay(later)) == stats(replay(CLEAN))
 
 
+def test_recorded_releases_are_followed_only_under_the_rule_that_made_them():
+    def reserved(header, ending=""):
+        text = f"gpualloc-trace 1.0 {header}\nset max_cached=0\na 1 {GIB}\nf 1\n{ending}"
+        return stats(replay(text))["reserved_bytes.all.current"]
+
+    assert reserved("housekeeping=1") == GIB
+    assert reserved("housekeeping=1", f"trim {GIB}\n") == 0
+    assert reserved("housekeeping=0") == reserved("") == 0
+
+
 def test_a_file_name_stays_text():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / os.fsdecode(b'"\x1b[2J\n\xff')

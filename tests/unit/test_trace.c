@@ -11,7 +11,7 @@
 #include "core/id_map.h"
 #include "core/trace.h"
 
-static const char every_verb[] = "gpualloc-trace 1.0 housekeeping\n"
+static const char every_verb[] = "gpualloc-trace 1.0 housekeeping=1\n"
 				 "set max_cached=2GiB\n"
 				 "pool 0 device=1 total=17179869184\n"
 				 "pool 1 pinned=4 total=1 page=4096\n"
@@ -21,7 +21,7 @@ static const char every_verb[] = "gpualloc-trace 1.0 housekeeping\n"
 				 "a 18446744073709551615 512 direct stream=7\n"
 				 "f 1\np 2\nc 2\n"
 				 "oom 99\n"
-				 "tick 5\ntrim\npressure 2097152\n"
+				 "tick 5\ntrim 512\npressure 2097152\n"
 				 "flush\nreset\nreset-peak\nreset-totals\n";
 
 /* Writes back what it reads, but refuses block 13. */

@@ -4,12 +4,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/placement.h"
+
 enum {
 	MAX_POOLS = 4096,
 	MAX_DEVICE = 1023,
 	USUAL_PAGE_BYTES = 4096,
 	/* The library's housekeeping. */
 	TICK_MS = 100,
+	QUICKEST_TICK_MS = 5,
 	NEARLY_FULL_PART = 20,
 };
 
@@ -137,6 +140,7 @@ static int add_pool(struct replay *replay, const struct ga_trace_line *line, str
 		return -ENOMEM;
 	if (!replay->is_as_recorded)
 		ga_pool_tick(pool->core, replay->time_us / 1000);
+	pool->trims = !replay->is_as_recorded;
 	replay->current = pool;
 	return check_shares(replay, error);
 }
@@ -185,7 +189,8 @@ static int pass_time(struct replay *replay, uint64_t time_us, struct ga_text *er
 	if (replay->is_as_recorded || now_ms < replay->next_tick_ms)
 		return 0;
 
-	replay->next_tick_ms = now_ms + ga_min(TICK_MS, replay->config.idle_timeout_ms / 4);
+	replay->next_tick_ms = now_ms + ga_min(TICK_MS, ga_max(replay->config.idle_timeout_ms / 4,
+							       QUICKEST_TICK_MS));
 	for (struct replay_device *device = replay->devices; device; device = device->next)
 		for (struct replay_pool *pool = device->pools; pool; pool = pool->next)
 			keep_house(pool, now_ms);
@@ -274,7 +279,7 @@ static void follow_record(const struct replay_pool *pool, const struct ga_trace_
 		ga_pool_tick(pool->core, line->numbers[0]);
 		ga_pool_collect(pool->core);
 	} else if (line->verb == GA_TRACE_TRIM) {
-		ga_pool_release(pool->core, GA_RELEASE_SURPLUS, GA_UNLIMITED);
+		ga_pool_release(pool->core, GA_RELEASE_SURPLUS, line->numbers[0]);
 	} else if (line->verb == GA_TRACE_PRESSURE) {
 		ga_pool_release(pool->core, GA_RELEASE_PRESSURE, line->numbers[0]);
 	} else if (line->verb == GA_TRACE_RESET_PEAK) {
@@ -324,8 +329,9 @@ static int handle(void *arg, const struct ga_trace_line *line, struct ga_text *e
 
 	switch (line->verb) {
 	case GA_TRACE_HEADER:
-		replay->is_as_recorded = ga_trace_has(line, GA_TRACE_HOUSEKEEPING) &&
-					 !replay->overridden && !replay->capacity;
+		replay->is_as_recorded =
+			line->options[GA_TRACE_HOUSEKEEPING] == GA_PLACEMENT_REVISION &&
+			!replay->overridden && !replay->capacity;
 		return 0;
 	case GA_TRACE_SET:
 		return change_setting(replay, line, error);

@@ -50,7 +50,12 @@ static int release_direct(void *upstream, uint64_t base)
 
 static uint64_t available(struct ga_device *upstream)
 {
-	return replay_memory_available(&pool_of(upstream)->device->memory);
+	const struct replay_device *device = pool_of(upstream)->device;
+
+	/* Nothing says how much more can be pinned, so the library takes the host's whole memory.
+	 */
+	return device->number == REPLAY_PINNED ? device->memory.capacity
+					       : replay_memory_available(&device->memory);
 }
 
 /*
@@ -241,7 +246,7 @@ static void free_claimed(struct replay_pool *pool, const struct ga_claim *claim,
 	} else if (defers) {
 		if (ga_pool_defer(core, claim))
 			ga_pool_advance(core);
-	} else if (ga_pool_free(core, claim, NULL)) {
+	} else if (ga_pool_free(core, claim, NULL) && pool->trims) {
 		ga_pool_release(core, GA_RELEASE_SURPLUS, GA_UNLIMITED);
 	}
 }

@@ -26,6 +26,7 @@ struct replay_pool {
 	struct ga_pool *core;
 	struct replay_pool *next; /* on the same device */
 	struct replay_device *device;
+	bool trims; /* a free releases what is surplus; otherwise the trace says when */
 	struct ga_id_map blocks; /* by the trace's id */
 	struct ga_id_map held;	 /* the pending ones that the core cannot reuse yet */
 	struct ga_id_map bases;	 /* of its segments */
