@@ -369,7 +369,7 @@ bool ga_pool_defer(struct ga_pool *pool, const struct ga_claim *claim)
 		return false;
 
 	defer_locked(pool, claim->block);
-	const bool is_due = is_filled(pool, 1);
+	const bool is_due = is_filled(pool, 1) || is_over_bound(pool);
 	ga_unlock(&pool->lock);
 	return is_due;
 }

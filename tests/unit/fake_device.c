@@ -1,0 +1,348 @@
+#include "fake_device.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/pool_state.h"
+#include "core/request.h"
+
+struct fake_fence {
+	uint64_t marks[FAKE_STREAMS + 1];
+};
+
+static bool is_chosen_to_fail(struct fake *fake)
+{
+	return __atomic_add_fetch(&fake->calls, 1, __ATOMIC_RELAXED) == fake->fail_call;
+}
+
+static struct fake *enter(struct ga_device *device)
+{
+	struct fake *fake = (struct fake *)device;
+
+	if (!fake->is_threaded)
+		assert_int_equal(fake->pool->lock.state, GA_UNLOCKED);
+	pthread_mutex_lock(&fake->mutex);
+	return fake;
+}
+
+static int leave(struct fake *fake, int result)
+{
+	pthread_mutex_unlock(&fake->mutex);
+	return result;
+}
+
+static int acquire(struct ga_device *device, uint64_t bytes, uint64_t *base)
+{
+	struct fake *fake = enter(device);
+	uint64_t address = UINT64_C(1) << 40;
+	size_t i = 0;
+
+	if (is_chosen_to_fail(fake))
+		return leave(fake, fake->fail_call % 2 ? -EIO : -ENOMEM);
+	if (bytes > fake->capacity - fake->used || fake->segment_count == FAKE_SEGMENTS)
+		return leave(fake, -ENOMEM);
+
+	for (; i < fake->segment_count && fake->segments[i].base < address + bytes; i++)
+		address =
+			ga_round_up(fake->segments[i].base + fake->segments[i].size, GA_PAGE_BYTES);
+	memmove(&fake->segments[i + 1], &fake->segments[i],
+		(fake->segment_count++ - i) * sizeof(*fake->segments));
+	fake->segments[i] = (struct fake_segment){address, bytes};
+	fake->used += bytes;
+	fake->acquires++;
+	*base = address;
+	return leave(fake, 0);
+}
+
+static int release(struct ga_device *device, uint64_t base, bool urgent)
+{
+	struct fake *fake = enter(device);
+	size_t i = 0;
+
+	if (!urgent && (fake->is_capturing || is_chosen_to_fail(fake)))
+		return leave(fake, -EBUSY);
+	while (i < fake->segment_count && fake->segments[i].base != base)
+		i++;
+	if (i == fake->segment_count)
+		abort();
+	fake->used -= fake->segments[i].size;
+	memmove(&fake->segments[i], &fake->segments[i + 1],
+		(--fake->segment_count - i) * sizeof(*fake->segments));
+	fake->releases++;
+	return leave(fake, 0);
+}
+
+static uint64_t available(struct ga_device *device)
+{
+	struct fake *fake = enter(device);
+	const uint64_t bytes = fake->capacity - fake->used;
+
+	leave(fake, 0);
+	return bytes;
+}
+
+static int wait_for_all(struct ga_device *device)
+{
+	struct fake *fake = enter(device);
+
+	if (fake->is_capturing || is_chosen_to_fail(fake))
+		return leave(fake, -EBUSY);
+	memcpy(fake->ended, fake->queued, sizeof(fake->ended));
+	fake->waits++;
+	return leave(fake, 0);
+}
+
+static int fence_record(struct ga_device *device, const uint64_t *streams, size_t count, void **out)
+{
+	struct fake *fake = enter(device);
+
+	if (fake->is_capturing || is_chosen_to_fail(fake))
+		return leave(fake, -EBUSY);
+	if (!count && fake->lacks_context_fences)
+		return leave(fake, -ENOTSUP);
+
+	struct fake_fence *fence = calloc(1, sizeof(*fence));
+	if (!count)
+		memcpy(fence->marks, fake->queued, sizeof(fence->marks));
+	for (size_t i = 0; i < count; i++)
+		fence->marks[streams[i]] = fake->queued[streams[i]];
+	fake->fences++;
+	__atomic_add_fetch(&fake->live_fences, 1, __ATOMIC_RELAXED);
+	*out = fence;
+	return leave(fake, 0);
+}
+
+static int fence_check(struct ga_device *device, void *arg, bool wait)
+{
+	struct fake *fake = enter(device);
+	const struct fake_fence *fence = arg;
+
+	if (fake->is_capturing || is_chosen_to_fail(fake))
+		return leave(fake, -EBUSY);
+	fake->waits += wait;
+	for (size_t stream = 1; stream <= FAKE_STREAMS; stream++) {
+		if (wait)
+			fake->ended[stream] = ga_max(fake->ended[stream], fence->marks[stream]);
+		if (fake->ended[stream] < fence->marks[stream])
+			return leave(fake, -EAGAIN);
+	}
+	return leave(fake, 0);
+}
+
+static void fence_drop(struct ga_device *device, void *fence)
+{
+	__atomic_sub_fetch(&((struct fake *)device)->live_fences, 1, __ATOMIC_RELAXED);
+	free(fence);
+}
+
+static struct fake *count_host(const struct ga_host *host, int change)
+{
+	struct fake *fake = GA_CONTAINER(host, struct fake, host);
+
+	__atomic_add_fetch(&fake->host_calls, 1, __ATOMIC_RELAXED);
+	if (change > 0 && is_chosen_to_fail(fake))
+		return NULL;
+	__atomic_add_fetch(&fake->live_host, change, __ATOMIC_RELAXED);
+	return fake;
+}
+
+static void *host_alloc(const struct ga_host *host, size_t bytes)
+{
+	return count_host(host, 1) ? calloc(1, bytes) : NULL;
+}
+
+static void host_free(const struct ga_host *host, void *memory)
+{
+	if (memory)
+		count_host(host, -1);
+	free(memory);
+}
+
+static void *host_map(const struct ga_host *host, size_t bytes)
+{
+	return count_host(host, 1) ? ga_host_libc.map(host, bytes) : NULL;
+}
+
+static void host_unmap(const struct ga_host *host, void *memory, size_t bytes)
+{
+	count_host(host, -1);
+	ga_host_libc.unmap(host, memory, bytes);
+}
+
+void fake_set(struct fake *fake, const char *settings)
+{
+	struct ga_text error = {0};
+	enum ga_verb verb;
+	char line[256];
+
+	snprintf(line, sizeof(line), "set %s", settings);
+	assert_int_equal(ga_request_parse(line, strlen(line), &verb, &fake->config, &error), 0);
+	if (fake->pool)
+		ga_pool_configure(fake->pool, &fake->config);
+}
+
+struct fake *fake_create_bare(uint64_t capacity, const char *settings)
+{
+	struct fake *fake = calloc(1, sizeof(*fake));
+
+	fake->device = (struct ga_device){acquire,	release,      available,   NULL,
+					  wait_for_all, fence_record, fence_check, fence_drop};
+	fake->host = (struct ga_host){host_alloc, host_free, host_map, host_unmap};
+	fake->capacity = capacity;
+	pthread_mutex_init(&fake->mutex, NULL);
+	ga_config_init(&fake->config);
+	if (settings)
+		fake_set(fake, settings);
+	return fake;
+}
+
+struct ga_pool *fake_open_pool(struct fake *fake, uint64_t host_page_bytes)
+{
+	const struct ga_pool_setup setup = {&fake->device, &fake->host, &fake->account,
+					    fake->capacity, host_page_bytes};
+
+	return fake->pool = ga_pool_create(&setup, &fake->config);
+}
+
+struct fake *fake_create(uint64_t capacity, const char *settings)
+{
+	struct fake *fake = fake_create_bare(capacity, settings);
+
+	assert_non_null(fake_open_pool(fake, 0));
+	return fake;
+}
+
+struct fake *fake_create_pinned(const char *settings)
+{
+	struct fake *fake = fake_create_bare(64 * GIB, settings);
+
+	assert_non_null(fake_open_pool(fake, 4096));
+	return fake;
+}
+
+void fake_destroy(struct fake *fake)
+{
+	if (fake->pool) {
+		assert_sound(fake);
+		ga_pool_destroy(fake->pool);
+	}
+	assert_int_equal(fake->live_fences, 0);
+	assert_int_equal(fake->live_host, 0);
+	assert_int_equal(fake->account.reserved_bytes, 0);
+	assert_int_equal(fake->account.idle_bytes, 0);
+	free(fake);
+}
+
+void fake_reset(struct fake *fake)
+{
+	fake->segment_count = 0;
+	fake->used = 0;
+	memcpy(fake->ended, fake->queued, sizeof(fake->ended));
+	ga_pool_forget(fake->pool);
+}
+
+bool fake_holds(const struct fake *fake, uint64_t address, uint64_t bytes)
+{
+	for (size_t i = 0; i < fake->segment_count; i++)
+		if (address >= fake->segments[i].base &&
+		    address + bytes <= fake->segments[i].base + fake->segments[i].size)
+			return true;
+	return false;
+}
+
+void fake_finish(struct fake *fake, uint64_t stream)
+{
+	fake->ended[stream] = fake->queued[stream];
+}
+
+int fake_acquire_direct(void *fake, uint64_t *bytes, uint64_t *base)
+{
+	return acquire(fake, *bytes, base);
+}
+
+int fake_release_direct(void *fake, uint64_t base)
+{
+	return release(fake, base, false);
+}
+
+void assert_sound(struct fake *fake)
+{
+	const char *broken = ga_pool_check(fake->pool);
+
+	if (broken)
+		fail_msg("%s", broken);
+	assert_int_equal(fake->account.reserved_bytes, fake->used);
+}
+
+uint64_t take_on(struct fake *fake, uint64_t bytes, uint64_t stream, uint64_t graph)
+{
+	const struct ga_order order = {
+		.bytes = bytes, .lane = stream ? ga_pool_lane(fake->pool, stream, graph) : NULL};
+	uint64_t address = 0;
+
+	assert_int_equal(ga_pool_alloc(fake->pool, &order, &address), 0);
+	assert_true(fake_holds(fake, address, bytes));
+	assert_sound(fake);
+	return address;
+}
+
+uint64_t take(struct fake *fake, uint64_t bytes)
+{
+	return take_on(fake, bytes, 0, 0);
+}
+
+struct ga_claim claim_of(struct fake *fake, uint64_t address)
+{
+	struct ga_claim claim;
+
+	assert_int_equal(ga_pool_claim(fake->pool, address, &claim), 0);
+	return claim;
+}
+
+void give(struct fake *fake, uint64_t address)
+{
+	const struct ga_claim claim = claim_of(fake, address);
+
+	if (ga_pool_free(fake->pool, &claim, NULL))
+		ga_pool_release(fake->pool, GA_RELEASE_SURPLUS, GA_UNLIMITED);
+	assert_sound(fake);
+}
+
+void give_deferred(struct fake *fake, uint64_t address)
+{
+	const struct ga_claim claim = claim_of(fake, address);
+
+	if (ga_pool_defer(fake->pool, &claim))
+		ga_pool_advance(fake->pool);
+	assert_sound(fake);
+}
+
+void give_ordered(struct fake *fake, uint64_t address)
+{
+	const struct ga_claim claim = claim_of(fake, address);
+
+	if (!ga_pool_free_ordered(fake->pool, &claim))
+		ga_pool_free_after(fake->pool, &claim, 0);
+	assert_sound(fake);
+}
+
+uint64_t flush(struct fake *fake)
+{
+	uint64_t released = 0;
+
+	assert_int_equal(ga_pool_flush(fake->pool, GA_RELEASE_FLUSH, &released), 0);
+	assert_sound(fake);
+	return released;
+}
+
+uint64_t stat_of(struct fake *fake, const char *name)
+{
+	struct ga_stats stats;
+	uint64_t value = 0;
+
+	ga_pool_stats(fake->pool, &stats);
+	assert_int_equal(ga_stats_find(&stats, name, &value), 0);
+	return value;
+}

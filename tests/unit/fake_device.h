@@ -1,0 +1,75 @@
+/* fake_device.h: a device, a host allocator and a pool on top, for tests of core/. */
+#pragma once
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "core/pool.h"
+
+enum {
+	FAKE_STREAMS = 4,
+	FAKE_SEGMENTS = 4096
+};
+
+#define GIB (1024 * GA_MIB)
+
+struct fake_segment {
+	uint64_t base;
+	uint64_t size;
+};
+
+/* Streams are 1 to FAKE_STREAMS. Work on them ends only when a test or a wait says so. */
+struct fake {
+	struct ga_device device;
+	struct ga_host host;
+	struct ga_account account;
+	struct ga_config config;
+	struct ga_pool *pool;
+	pthread_mutex_t mutex;
+
+	uint64_t capacity;
+	uint64_t used;
+	struct fake_segment segments[FAKE_SEGMENTS]; /* by address, which is reused first fit */
+	size_t segment_count;
+	uint64_t queued[FAKE_STREAMS + 1];
+	uint64_t ended[FAKE_STREAMS + 1];
+	bool is_capturing;
+	bool lacks_context_fences;
+	bool is_threaded; /* otherwise each call also checks that the pool's lock is free */
+
+	uint64_t acquires, releases, waits, fences, host_calls;
+	int64_t live_fences, live_host;
+	uint64_t calls;	    /* of the device and the host, that can fail */
+	uint64_t fail_call; /* which of those fails; 0 for none */
+};
+
+/* `settings` is a line such as "split=off max_cached=1G", or NULL. */
+struct fake *fake_create(uint64_t capacity, const char *settings);
+struct fake *fake_create_pinned(const char *settings);
+/* Leaves the pool to the caller, who may first choose a call to fail. */
+struct fake *fake_create_bare(uint64_t capacity, const char *settings);
+struct ga_pool *fake_open_pool(struct fake *fake, uint64_t host_page_bytes);
+/* Checks the pool, and that no fence or host memory is leaked. */
+void fake_destroy(struct fake *fake);
+void fake_set(struct fake *fake, const char *settings);
+/* As a reset: the device's memory and work are gone, and the pool is told. */
+void fake_reset(struct fake *fake);
+bool fake_holds(const struct fake *fake, uint64_t address, uint64_t bytes);
+void fake_finish(struct fake *fake, uint64_t stream);
+int fake_acquire_direct(void *fake, uint64_t *bytes, uint64_t *base);
+int fake_release_direct(void *fake, uint64_t base);
+
+/* These assert success, and check the pool. */
+uint64_t take(struct fake *fake, uint64_t bytes);
+uint64_t take_on(struct fake *fake, uint64_t bytes, uint64_t stream, uint64_t graph);
+struct ga_claim claim_of(struct fake *fake, uint64_t address);
+void give(struct fake *fake, uint64_t address);
+void give_deferred(struct fake *fake, uint64_t address);
+void give_ordered(struct fake *fake, uint64_t address);
+uint64_t flush(struct fake *fake);
+uint64_t stat_of(struct fake *fake, const char *name);
+void assert_sound(struct fake *fake);
