@@ -19,8 +19,8 @@
 struct gpualloc_arena {
 	struct ga_arena bump;
 	_Atomic(struct gpualloc_arena *) next;
-	bool owns_memory;
-	int device; /* if it owns its memory */
+	uint64_t block_id; /* 0 for a wrapped buffer */
+	int device;
 	char name[];
 };
 
@@ -81,7 +81,7 @@ static void describe(struct ga_text *json, const struct gpualloc_arena *arena)
 
 	ga_text_add(json, "{\"name\":");
 	ga_text_add_json(json, arena->name);
-	if (arena->owns_memory)
+	if (arena->block_id)
 		ga_text_printf(json, ",\"device\":%d", arena->device);
 	else
 		ga_text_add(json, ",\"device\":null");
@@ -149,7 +149,7 @@ GA_EXPORT int gpualloc_arena_create(gpualloc_arena **a, const char *name, int de
 		return blame(err, name);
 	}
 	ga_arena_init(&arena->bump, (uintptr_t)base, bytes); /* memory that exists cannot wrap */
-	arena->owns_memory = true;
+	arena->block_id = ga_api_owner_id(base);
 	arena->device = device;
 	enlist(arena);
 	*a = arena;
@@ -226,9 +226,11 @@ GA_EXPORT int gpualloc_arena_destroy(gpualloc_arena *a)
 	if (!delist(a))
 		return ga_api_fail(-EINVAL, "%p is not a live arena", (void *)a);
 
-	/* -EINVAL means that the memory has gone with its context. */
-	int err = a->owns_memory ? gpualloc_free((void *)a->bump.base) : 0;
-	if (err && err != -EINVAL) {
+	/* After a context's reset the memory is gone, and its address may be someone else's. */
+	void *base = (void *)a->bump.base;
+	const bool owns_block = a->block_id && ga_api_owner_id(base) == a->block_id;
+	int err = owns_block ? gpualloc_free(base) : 0;
+	if (err) {
 		err = blame(err, a->name);
 		enlist(a);
 		return err;
