@@ -2,16 +2,6 @@
 #include "core/lane.h"
 #include "core/pool_state.h"
 
-uint64_t ga_carve_round(const struct ga_pool *pool, uint64_t bytes)
-{
-	if (bytes > GA_SMALL_MAX)
-		return ga_round_up(bytes, GA_LARGE_UNIT);
-
-	const uint64_t size = ga_round_up(bytes, GA_SMALL_UNIT);
-	const uint64_t page = pool->setup.host_page_bytes;
-	return page && size > page ? ga_round_up(size, page) : size;
-}
-
 GA_INLINE struct ga_heap *heap_for(struct ga_pool *pool, struct ga_lane *lane, uint64_t size)
 {
 	if (GA_UNLIKELY(pool->aligned))

@@ -256,6 +256,7 @@ static const char *check_locked(struct ga_pool *pool)
 	const char *broken = NULL;
 	uint64_t end = 0;
 
+	ga_pool_pay_ledger(pool);
 	GA_EACH_SEGMENT (segment, pool) {
 		if (segment->base < end)
 			return "segments overlap or are out of order";

@@ -8,30 +8,32 @@
 
 enum {
 	SPINS = 200,
-	NAP_NS = 50000
+	NAP_NS = 50000,
+	SLEEP_NS = 500000
 };
 
 /* Raw system calls throughout: none is a cancellation point, and errno is the host's. */
 
 void ga_lock_contended(struct ga_lock *lock)
 {
-	for (int i = 0; i < SPINS; i++) {
-		uint32_t expected = GA_UNLOCKED;
-
+	for (int i = 0; i < SPINS; i++)
 		if (atomic_load_explicit(&lock->state, memory_order_relaxed) == GA_UNLOCKED &&
-		    atomic_compare_exchange_strong(&lock->state, &expected, GA_LOCKED))
+		    ga_lock_try(lock))
 			return;
-	}
 
 	const int saved_errno = errno;
-	while (atomic_exchange(&lock->state, GA_CONTENDED) != GA_UNLOCKED)
-		syscall(SYS_futex, &lock->state, FUTEX_WAIT_PRIVATE, GA_CONTENDED, NULL, NULL, 0);
+	const struct timespec patience = {.tv_nsec = SLEEP_NS};
+
+	/* The winner leaves it wanted, and so passes the wake on to any other sleeper. */
+	for (lock->is_wanted = true; !ga_lock_try(lock); lock->is_wanted = true)
+		syscall(SYS_futex, &lock->state, FUTEX_WAIT_PRIVATE, GA_LOCKED, &patience, NULL, 0);
 	errno = saved_errno;
 }
 
 void ga_lock_wake(struct ga_lock *lock)
 {
-	syscall(SYS_futex, &lock->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+	if (atomic_exchange(&lock->is_wanted, false))
+		syscall(SYS_futex, &lock->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 
 void ga_nap(void)

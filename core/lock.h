@@ -1,4 +1,8 @@
-/* lock.h: a futex mutex that inlines to one atomic each way. Zero-initialise. Not recursive. */
+/*
+ * lock.h: a futex mutex that costs one atomic to take and a plain store to give up. That store may
+ * miss a thread that is just going to sleep, so sleepers also wake by themselves.
+ * Zero-initialise. Not recursive.
+ */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -10,12 +14,12 @@
 
 enum ga_lock_state {
 	GA_UNLOCKED,
-	GA_LOCKED,
-	GA_CONTENDED
+	GA_LOCKED
 };
 
 struct ga_lock {
 	_Atomic uint32_t state;
+	_Atomic uint32_t is_wanted; /* a sleeper needs waking */
 };
 
 void ga_lock_contended(struct ga_lock *lock);
@@ -26,19 +30,21 @@ void ga_nap(void);
 /* Monotonic. */
 uint64_t ga_clock_ns(void);
 
+GA_INLINE bool ga_lock_try(struct ga_lock *lock)
+{
+	return atomic_exchange_explicit(&lock->state, GA_LOCKED, memory_order_acquire) ==
+	       GA_UNLOCKED;
+}
+
 GA_INLINE void ga_lock(struct ga_lock *lock)
 {
-	uint32_t expected = GA_UNLOCKED;
-
-	if (GA_UNLIKELY(!atomic_compare_exchange_strong_explicit(&lock->state, &expected, GA_LOCKED,
-								 memory_order_acquire,
-								 memory_order_relaxed)))
+	if (GA_UNLIKELY(!ga_lock_try(lock)))
 		ga_lock_contended(lock);
 }
 
 GA_INLINE void ga_unlock(struct ga_lock *lock)
 {
-	if (GA_UNLIKELY(atomic_exchange_explicit(&lock->state, GA_UNLOCKED, memory_order_release) ==
-			GA_CONTENDED))
+	atomic_store_explicit(&lock->state, GA_UNLOCKED, memory_order_release);
+	if (GA_UNLIKELY(atomic_load_explicit(&lock->is_wanted, memory_order_relaxed)))
 		ga_lock_wake(lock);
 }

@@ -103,6 +103,7 @@ void ga_pool_configure(struct ga_pool *pool, const struct ga_config *config)
 	if (policy.split != pool->policy.split || !policy.split)
 		pool->takes_whole = !policy.split;
 	pool->policy = policy;
+	pool->clock_has_moved = true;
 	pool->placement.capacity = ga_min(pool->placement.capacity, policy.max_reserved);
 	update_quickness(pool);
 	ga_unlock(&pool->lock);

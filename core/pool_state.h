@@ -23,9 +23,10 @@ struct ga_pool {
 	struct ga_store store;
 
 	struct ga_lock lock;
-	bool takes_whole;    /* splitting is off, or exports have stranded too much */
-	bool is_quick;	     /* blocks may be set aside: the policy allows it and no one observes */
-	bool reserve_is_due; /* the next miss takes the reserve */
+	bool takes_whole; /* splitting is off, or exports have stranded too much */
+	bool is_quick;	  /* blocks may be set aside: the policy allows it and no one observes */
+	bool clock_has_moved; /* since a free last looked for expired segments */
+	bool reserve_is_due;  /* the next miss takes the reserve */
 	/*
 	 * The last block allocated, until anything else happens. Freed next, it is parked whole, as
 	 * the same request would only cut it out of the same place again.
@@ -33,6 +34,16 @@ struct ga_pool {
 	struct ga_block *recent;
 	struct ga_block *parked;
 	struct ga_lane *recent_lane;
+	/* A block that is parked and taken again and again reaches the ledger only when it is read.
+	 */
+	bool owes_ledger;
+	bool owes_free; /* the parked block still counts as allocated */
+	enum ga_class repeat_class;
+	struct {
+		uint64_t count;
+		uint64_t bytes;
+		uint64_t requested;
+	} repeats;
 	ga_observer *observer;
 	void *observer_arg;
 
@@ -73,7 +84,7 @@ struct ga_segment *ga_segment_find(const struct ga_pool *pool, uint64_t address)
 int ga_segment_find_live(const struct ga_pool *pool, uint64_t address, struct ga_block **out);
 
 /* carve.c */
-uint64_t ga_carve_round(const struct ga_pool *pool, uint64_t bytes);
+
 /* Cuts an indexed block in state GA_CACHED from free memory, or returns NULL. */
 struct ga_block *ga_carve(struct ga_pool *pool, struct ga_lane *lane, uint64_t size);
 /* The same from a hole in a page alone. */
@@ -87,6 +98,8 @@ void ga_carve_return(struct ga_pool *pool, struct ga_block *block);
 /* serve.c */
 uint64_t ga_pool_hand_out(struct ga_pool *pool, struct ga_block *block,
 			  const struct ga_order *order);
+/* Enters what parking has put off. */
+void ga_pool_pay_ledger(struct ga_pool *pool);
 /* The program has let go of the block. */
 void ga_pool_note_free(struct ga_pool *pool, struct ga_block *block);
 /* The device has too. */
@@ -120,6 +133,16 @@ GA_INLINE uint64_t ga_pool_hole_bytes(const struct ga_pool *pool)
 	return ga_meter_level(&pool->ledger.meters[GA_LARGE][GA_INACTIVE_SPLIT_BYTES]);
 }
 
+GA_INLINE uint64_t ga_carve_round(const struct ga_pool *pool, uint64_t bytes)
+{
+	if (bytes > GA_SMALL_MAX)
+		return ga_round_up(bytes, GA_LARGE_UNIT);
+
+	const uint64_t size = ga_round_up(bytes, GA_SMALL_UNIT);
+	const uint64_t page = pool->setup.host_page_bytes;
+	return page && size > page ? ga_round_up(size, page) : size;
+}
+
 GA_INLINE uint64_t ga_pool_generation(const struct ga_pool *pool)
 {
 	return atomic_load_explicit(&pool->generation, memory_order_acquire);
@@ -127,6 +150,8 @@ GA_INLINE uint64_t ga_pool_generation(const struct ga_pool *pool)
 
 GA_INLINE void ga_pool_unpark(struct ga_pool *pool)
 {
+	if (GA_UNLIKELY(pool->owes_ledger))
+		ga_pool_pay_ledger(pool);
 	pool->recent = NULL;
 	if (GA_UNLIKELY(pool->parked)) {
 		ga_carve_return(pool, pool->parked);

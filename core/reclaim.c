@@ -154,6 +154,7 @@ void ga_pool_tick(struct ga_pool *pool, uint64_t now_ms)
 	ga_lock(&pool->lock);
 	ga_pool_gather(pool);
 	pool->now_ms = ga_max(pool->now_ms, now_ms);
+	pool->clock_has_moved = true;
 	ga_unlock(&pool->lock);
 }
 

@@ -1,5 +1,6 @@
 /* serve.c: hits and frees, the paths that take the lock once and never call the device. */
 #include <errno.h>
+#include <string.h>
 
 #include "core/lane.h"
 #include "core/thread_cache.h"
@@ -62,8 +63,13 @@ GA_INLINE bool is_for_thread_cache(const struct ga_pool *pool, const struct ga_t
 	return size <= GA_SMALL_MAX && cache && pool->is_quick && !pool->takes_whole;
 }
 
-static __attribute__((noinline)) uint64_t carve_locked(struct ga_pool *pool,
-						       const struct ga_order *order)
+GA_INLINE bool asks_for_parked(const struct ga_pool *pool, const struct ga_order *order)
+{
+	return pool->parked && pool->parked->requested == order->bytes &&
+	       pool->recent_lane == order->lane;
+}
+
+GA_INLINE uint64_t carve_locked(struct ga_pool *pool, const struct ga_order *order)
 {
 	const uint64_t size = ga_carve_round(pool, order->bytes);
 
@@ -81,20 +87,41 @@ static __attribute__((noinline)) uint64_t carve_locked(struct ga_pool *pool,
 	return ga_pool_hand_out(pool, block, order);
 }
 
-uint64_t ga_pool_try(struct ga_pool *pool, const struct ga_order *order)
+/* These helpers end in the unlock, so that their callers need no stack frame. */
+static __attribute__((noinline)) uint64_t serve_and_unlock(struct ga_pool *pool,
+							   const struct ga_order *order)
 {
 	uint64_t address = 0;
 
-	ga_lock(&pool->lock);
 	ga_thread_cache_report(order->cache);
-
-	struct ga_block *parked = pool->parked;
-	if (parked && parked->requested == order->bytes && pool->recent_lane == order->lane) {
+	if (GA_UNLIKELY(asks_for_parked(pool, order))) {
+		ga_pool_pay_ledger(pool);
+		address = ga_pool_hand_out(pool, pool->parked, order);
 		pool->parked = NULL;
-		address = go_live(pool, parked, order);
 	} else if (GA_LIKELY(order->bytes <= GA_MAX_REQUEST)) {
 		address = carve_locked(pool, order);
 	}
+	ga_unlock(&pool->lock);
+	return address;
+}
+
+uint64_t ga_pool_try(struct ga_pool *pool, const struct ga_order *order)
+{
+	ga_lock(&pool->lock);
+	if (!pool->owes_free || !asks_for_parked(pool, order) ||
+	    ga_thread_cache_has_news(order->cache))
+		return serve_and_unlock(pool, order);
+
+	struct ga_block *block = pool->parked;
+	const uint64_t address = ga_block_address(block);
+
+	pool->parked = NULL;
+	pool->owes_free = false;
+	pool->repeats.count++;
+	pool->repeats.bytes += block->size;
+	pool->repeats.requested += order->bytes;
+	block->site = order->site;
+	ga_block_set(block, address, order->lane ? GA_LIVE | GA_ORDERED : GA_LIVE);
 	ga_unlock(&pool->lock);
 	return address;
 }
@@ -150,6 +177,26 @@ GA_INLINE void count_free(struct ga_pool *pool, const struct ga_block *block, bo
 	}
 }
 
+static void count_repeats(struct ga_meter *meters, const struct ga_pool *pool)
+{
+	meters[GA_ALLOCATION].total += pool->repeats.count;
+	meters[GA_ALLOCATED_BYTES].total += pool->repeats.bytes;
+	meters[GA_REQUESTED_BYTES].total += pool->repeats.requested;
+	meters[GA_ACTIVE].total += pool->repeats.count;
+	meters[GA_ACTIVE_BYTES].total += pool->repeats.bytes;
+}
+
+void ga_pool_pay_ledger(struct ga_pool *pool)
+{
+	if (pool->owes_free)
+		count_free(pool, pool->parked, true, true);
+	count_repeats(pool->ledger.meters[pool->repeat_class], pool);
+	count_repeats(pool->ledger.meters[GA_ALL], pool);
+	memset(&pool->repeats, 0, sizeof(pool->repeats));
+	pool->owes_free = false;
+	pool->owes_ledger = false;
+}
+
 void ga_pool_note_free(struct ga_pool *pool, struct ga_block *block)
 {
 	count_free(pool, block, true, false);
@@ -180,15 +227,41 @@ GA_INLINE bool may_park(const struct ga_pool *pool, const struct ga_block *block
 
 GA_INLINE void park(struct ga_pool *pool, struct ga_block *block)
 {
-	count_free(pool, block, true, true);
 	ga_block_set(block, ga_block_address(block), GA_CACHED);
 	pool->parked = block;
+	pool->repeat_class = block->segment->size_class;
+	pool->owes_free = true;
+	pool->owes_ledger = true;
 }
 
-static __attribute__((noinline)) bool merge_locked(struct ga_pool *pool, struct ga_block *block,
-						   struct ga_thread_cache *cache)
+/* Rules out the usual case with a few comparisons, before asking properly. */
+GA_INLINE bool has_surplus(struct ga_pool *pool)
+{
+	const struct ga_account *account = pool->setup.account;
+
+	if (!pool->common.idle_bytes ||
+	    GA_LIKELY(!pool->clock_has_moved && account->idle_bytes <= pool->policy.max_cached &&
+		      account->reserved_bytes <=
+			      ga_min(pool->policy.max_reserved, pool->placement.keep_bytes) &&
+		      ga_list_is_empty(&pool->common.shelves[GA_SHELF_SEALED])))
+		return false;
+	if (ga_pool_next_to_release(pool, GA_RELEASE_SURPLUS))
+		return true;
+	pool->clock_has_moved = !pool->policy.idle_timeout_ms;
+	return false;
+}
+
+static __attribute__((noinline)) bool free_and_unlock(struct ga_pool *pool, struct ga_block *block,
+						      struct ga_thread_cache *cache)
 {
 	const uint64_t size = block->size;
+
+	ga_thread_cache_report(cache);
+	if (GA_UNLIKELY(may_park(pool, block))) {
+		park(pool, block);
+		ga_unlock(&pool->lock);
+		return false;
+	}
 
 	ga_pool_unpark(pool);
 	if (GA_UNLIKELY(pool->observer || (ga_block_key(block) & GA_MARKED))) {
@@ -200,24 +273,22 @@ static __attribute__((noinline)) bool merge_locked(struct ga_pool *pool, struct 
 	}
 	if (is_for_thread_cache(pool, cache, size))
 		ga_thread_cache_make_room(cache, size);
-	return pool->common.idle_bytes && ga_pool_next_to_release(pool, GA_RELEASE_SURPLUS);
+
+	const bool surplus = has_surplus(pool);
+	ga_unlock(&pool->lock);
+	return surplus;
 }
 
 bool ga_pool_free(struct ga_pool *pool, const struct ga_claim *claim, struct ga_thread_cache *cache)
 {
-	struct ga_block *block = claim->block;
-	bool has_surplus = false;
-
 	ga_lock(&pool->lock);
 	if (GA_LIKELY(claim->generation == ga_pool_generation(pool))) {
-		ga_thread_cache_report(cache);
-		if (may_park(pool, block))
-			park(pool, block);
-		else
-			has_surplus = merge_locked(pool, block, cache);
+		if (!may_park(pool, claim->block) || ga_thread_cache_has_news(cache))
+			return free_and_unlock(pool, claim->block, cache);
+		park(pool, claim->block);
 	}
 	ga_unlock(&pool->lock);
-	return has_surplus;
+	return false;
 }
 
 bool ga_pool_free_ordered(struct ga_pool *pool, const struct ga_claim *claim)
@@ -229,12 +300,14 @@ bool ga_pool_free_ordered(struct ga_pool *pool, const struct ga_claim *claim)
 	if (GA_LIKELY(claim->generation == ga_pool_generation(pool))) {
 		const struct ga_lane *lane = block->segment->heap->lane;
 
-		if (GA_UNLIKELY(!lane || lane->is_closed || block->uses))
+		if (GA_UNLIKELY(!lane || lane->is_closed || block->uses)) {
 			is_done = false;
-		else if (may_park(pool, block))
+		} else if (may_park(pool, block)) {
 			park(pool, block);
-		else
-			merge_locked(pool, block, NULL);
+		} else {
+			free_and_unlock(pool, block, NULL);
+			return true;
+		}
 	}
 	ga_unlock(&pool->lock);
 	return is_done;

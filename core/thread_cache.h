@@ -54,11 +54,19 @@ GA_INLINE bool ga_thread_cache_try_freeze(struct ga_thread_cache *cache)
 	return !atomic_exchange_explicit(&cache->busy, true, memory_order_acquire);
 }
 
+GA_INLINE bool ga_thread_cache_has_news(const struct ga_thread_cache *cache)
+{
+	return cache && (cache->tally.count.total | (uint64_t)cache->tally.count.room);
+}
+
 /* With the pool's lock: brings the pool's counts up to date with this thread's. */
 GA_INLINE void ga_thread_cache_report(struct ga_thread_cache *cache)
 {
-	if (cache && (cache->tally.count.total || cache->tally.count.room))
-		ga_ledger_merge(&cache->pool->ledger, &cache->tally);
+	if (!ga_thread_cache_has_news(cache))
+		return;
+	if (GA_UNLIKELY(cache->pool->owes_ledger))
+		ga_pool_pay_ledger(cache->pool);
+	ga_ledger_merge(&cache->pool->ledger, &cache->tally);
 }
 
 GA_INLINE struct ga_cache_bin *ga_thread_cache_bin(struct ga_thread_cache *cache, uint64_t size)

@@ -6,9 +6,7 @@
 /* A hash of the node's own address, so that it needs no storage and ignores the keys. */
 static uint64_t priority(const struct ga_node *node)
 {
-	const uint64_t mixed = (uintptr_t)node * 0x9e3779b97f4a7c15U;
-
-	return (mixed ^ (mixed >> 32)) * 0x9e3779b97f4a7c15U;
+	return (uintptr_t)node * 0x9e3779b97f4a7c15U;
 }
 
 static struct ga_node **slot_of(struct ga_node **root, const struct ga_node *node)

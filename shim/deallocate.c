@@ -43,6 +43,16 @@ void ga_free_deferred(struct ga_source *source, const struct ga_claim *claim)
 	ga_source_unpin(source);
 }
 
+bool ga_free_deferred_at(uint64_t address)
+{
+	struct ga_claim claim = {.generation = ga_pool_generation(ga_thread.pool)};
+
+	claim.block = ga_store_claim(&ga_thread.pool->store, address, 0);
+	if (claim.block)
+		ga_free_deferred(ga_thread.source, &claim);
+	return claim.block != NULL;
+}
+
 /*
  * A wait would destroy the capture, and skipping it could hide the error or the barrier that the
  * program would get natively. The driver's free of a decoy supplies both.

@@ -36,6 +36,8 @@ enum ga_free_kind {
 bool ga_deallocate(uint64_t address, enum ga_free_kind kind, uint64_t stream, CUresult *result);
 /* Ends a free, once its block is claimed and the source pinned. Unpins. */
 CUresult ga_free_claimed(struct ga_source *source, const struct ga_claim *claim, uint64_t stream);
-/* These two pin for themselves. */
+/* These pin for themselves. */
 void ga_free_deferred(struct ga_source *source, const struct ga_claim *claim);
 void ga_free_surplus(struct ga_source *source);
+/* On an armed thread. Returns false, having done nothing, unless it finds a plain live block. */
+bool ga_free_deferred_at(uint64_t address);
