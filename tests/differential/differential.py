@@ -36,7 +36,8 @@ PROFILES = {
     "fill": "commands=1 GPUALLOC_FILL=junk operations-share=8",
     "giving-way": "commands=1 GPUALLOC_MAX_CACHED=64M GPUALLOC_IDLE_TIMEOUT=5ms",
     "reserve": "commands=1 GPUALLOC_RESERVE=64M",
-    "small-device": "commands=1 threads=2 GPUSIM_CAPACITY=512M",
+    "small-device": "threads=1 commands=0 GPUSIM_CAPACITY=tight",
+    "small-device-deferred": DEFERRED + " threads=1 GPUSIM_CAPACITY=tight",
     "api": "api=1",
     "api-one-thread": "api=1 threads=1 commands=0",
     "api-deferred": DEFERRED + " api=1 GPUSIM_DEVICES=2",
@@ -67,6 +68,11 @@ def find_difference(options: str, seed: int, operations: int, shim: Path = gpute
     """Returns what went wrong under the shim or None, and both results."""
     command, env = prepare(options, seed, operations)
     timeout = 300 + operations / 200
+    if env.get("GPUSIM_CAPACITY") == "tight":
+        # The shim promises to fit in 4/3 of what the program needs natively.
+        del env["GPUSIM_CAPACITY"]
+        peak = gputest.run(command, shim=False, env=env, timeout=timeout).counts["peak_bytes"]
+        env["GPUSIM_CAPACITY"] = str(peak * 4 // 3)
 
     def run_both(*extra: str) -> tuple[gputest.Result, gputest.Result]:
         run = functools.partial(gputest.run, [*command, *extra], timeout=timeout, shim=False)

@@ -35,10 +35,15 @@ static void allocate_pinned(struct worker *worker, struct block *block)
 	CUdeviceptr mapped;
 	void *pointer;
 
-	if (ONE_IN(worker, 2))
+	if (ONE_IN(worker, 2)) {
 		MUST(worker, cuMemAllocHost(&pointer, block->bytes));
-	else
+	} else {
+		/* Portable memory may belong to any context. */
+		MUST(worker,
+		     cuCtxPushCurrent(world.contexts[PICK(worker, (uint64_t)world.devices)]));
 		MUST(worker, cuMemHostAlloc(&pointer, block->bytes, flags));
+		MUST(worker, cuCtxPopCurrent(&(CUcontext){0}));
+	}
 	block->address = (CUdeviceptr)pointer;
 	MUST(worker, cuMemHostGetFlags(&reported, pointer));
 	MUST(worker, cuMemHostGetDevicePointer(&mapped, pointer, 0));
@@ -99,7 +104,7 @@ static void allocate(struct worker *worker)
 void block_free(struct worker *worker, struct block *slot)
 {
 	struct block block = block_retire(slot);
-	bool plain = block.kind == BLOCK_DEVICE;
+	bool plain = block.kind == BLOCK_DEVICE || block.kind == BLOCK_PEER;
 
 	if (block.kind >= BLOCK_API || (plain && options.api && ONE_IN(worker, 8)))
 		api_free(worker, &block);
