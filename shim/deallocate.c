@@ -61,16 +61,19 @@ static CUresult free_during_capture(struct ga_source *source, const struct ga_cl
 				    uint64_t stream)
 {
 	const uint64_t decoy = ga_upstream_take_decoy(source);
-	const CUresult result =
-		decoy ? free_in_driver(&(struct driver_free){source->kind, stream}, decoy)
-		      : CUDA_SUCCESS;
+	CUresult result = CUDA_SUCCESS;
 
-	if (result) {
+	if (decoy)
+		result = free_in_driver(&(struct driver_free){source->kind, stream}, decoy);
+	else if (!stream)
+		result = ga_upstream_free_other_decoy(source);
+
+	if (result && decoy)
 		ga_upstream_keep_decoy(source, decoy);
+	if (result)
 		ga_pool_unclaim(source->pool, claim);
-	} else {
+	else
 		ga_pool_defer(source->pool, claim);
-	}
 	ga_source_unpin(source);
 	return result;
 }

@@ -224,6 +224,25 @@ void ga_upstream_drop_decoy(struct ga_source *source)
 	ga_gate_leave();
 }
 
+CUresult ga_upstream_free_other_decoy(const struct ga_source *source)
+{
+	const unsigned kind =
+		ga_source_is_pinned_memory(source) ? GA_KIND_DEVICE : GA_KIND_ALLOC_HOST;
+	struct visit visit = enter(source->context);
+	uint64_t decoy = 0;
+
+	ga_upstream_alloc(kind, DECOY_BYTES, &decoy);
+	leave(visit);
+
+	const CUresult result = decoy ? ga_upstream_free(kind, decoy) : CUDA_SUCCESS;
+	if (result) {
+		visit = enter(source->context);
+		ga_upstream_free(kind, decoy);
+		leave(visit);
+	}
+	return result;
+}
+
 /* A stream of our own that nothing else blocks, so the wait is for the fill alone. */
 static CUresult fill_now(struct ga_context *context, uint64_t address, unsigned char value,
 			 size_t bytes)

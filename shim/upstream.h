@@ -17,6 +17,8 @@ uint64_t ga_upstream_take_decoy(struct ga_source *source);
 /* Keeps one that the driver refused to free, until ga_upstream_drop_decoy. */
 void ga_upstream_keep_decoy(struct ga_source *source, uint64_t decoy);
 void ga_upstream_drop_decoy(struct ga_source *source);
+/* For when the source's kind of memory is used up: frees a decoy of the other kind instead. */
+CUresult ga_upstream_free_other_decoy(const struct ga_source *source);
 
 /* Fills a new block as the `fill` setting says: on `stream`, or with NULL before returning. */
 CUresult ga_upstream_fill(struct ga_source *source, uint64_t address, size_t bytes,
