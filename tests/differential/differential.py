@@ -37,7 +37,7 @@ PROFILES = {
     "giving-way": "commands=1 GPUALLOC_MAX_CACHED=64M GPUALLOC_IDLE_TIMEOUT=5ms",
     "reserve": "commands=1 GPUALLOC_RESERVE=64M",
     "small-device": "threads=1 commands=0 GPUSIM_CAPACITY=tight",
-    "small-device-deferred": DEFERRED + " threads=1 GPUSIM_CAPACITY=tight",
+    "small-device-deferred": DEFERRED + " threads=1 commands=0 GPUSIM_CAPACITY=tight",
     "api": "api=1",
     "api-one-thread": "api=1 threads=1 commands=0",
     "api-deferred": DEFERRED + " api=1 GPUSIM_DEVICES=2",

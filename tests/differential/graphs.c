@@ -27,6 +27,13 @@ static CUgraphExec end_capture(struct worker *worker, CUstream stream, bool brok
 	return executable;
 }
 
+static bool was_refused(struct worker *worker, const char *call, CUresult result)
+{
+	if (result)
+		expect(worker, call, result, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	return note(worker, call, result);
+}
+
 /* These two return whether the driver refused, which invalidates the capture. */
 static bool allocate_inside(struct worker *worker, int captured)
 {
@@ -36,7 +43,8 @@ static bool allocate_inside(struct worker *worker, int captured)
 	block.bytes = pick_size(worker);
 	if (!slot)
 		return false;
-	if (note(worker, "allocation in a capture", cuMemAlloc(&block.address, block.bytes)))
+	if (was_refused(worker, "an allocation in a capture",
+			cuMemAlloc(&block.address, block.bytes)))
 		return true;
 	block_adopt(worker, slot, block);
 	return false;
@@ -51,7 +59,7 @@ static bool free_inside(struct worker *worker, const struct block *captured)
 	struct block block = block_retire(slot);
 	CUresult result = block.kind == BLOCK_PINNED ? cuMemFreeHost((void *)block.address)
 						     : cuMemFree(block.address);
-	if (note(worker, "free in a capture", result))
+	if (was_refused(worker, "a free in a capture", result))
 		block_restore(worker, slot, block);
 	return result;
 }
