@@ -57,11 +57,10 @@ GA_INLINE uint64_t largest_segment(const struct limits *limits)
 	return limits->cost + ga_min(limits->exposure, limits->remainder);
 }
 
-GA_INLINE struct ga_block *fit_idle(const struct ga_heap *heap, uint64_t size,
-				    const struct limits *limits)
+/* Given the best fit among the heap's idle segments, returns it, the reserve or NULL. */
+GA_INLINE struct ga_block *allowed_idle(const struct ga_heap *heap, struct ga_block *idle,
+					uint64_t size, const struct limits *limits)
 {
-	struct ga_block *idle = ga_sizes_fit(heap->idle, size);
-
 	if (!idle || idle->size <= largest_segment(limits) || idle->segment->kept)
 		return idle;
 
@@ -69,11 +68,9 @@ GA_INLINE struct ga_block *fit_idle(const struct ga_heap *heap, uint64_t size,
 	return kept && kept->size >= size ? kept->first : NULL;
 }
 
-GA_INLINE struct ga_block *fit_hole(const struct ga_heap *heap, uint64_t size,
-				    const struct limits *limits)
+/* Given the best fit among holes, returns it, one of the next few, or NULL. */
+GA_INLINE struct ga_block *allowed_hole(struct ga_block *hole, const struct limits *limits)
 {
-	struct ga_block *hole = ga_sizes_fit(heap->holes, size);
-
 	for (int tried = 0; hole && tried < HOLES_TRIED; tried++) {
 		if (added_exposure(hole->segment, limits->cost) <= limits->exposure)
 			return hole;
@@ -91,11 +88,18 @@ struct ga_block *ga_placement_choose(const struct ga_placement *placement,
 				     const struct ga_heap *heap, const struct ga_heap *common,
 				     uint64_t size, uint64_t hole_bytes)
 {
-	const struct limits limits = limits_for(placement, size, hole_bytes);
-	struct ga_block *best =
-		smaller(fit_hole(heap, size, &limits), fit_idle(heap, size, &limits));
+	struct ga_block *hole = ga_sizes_fit(heap->holes, size);
+	struct ga_block *idle = ga_sizes_fit(heap->idle, size);
+	struct ga_block *shared = heap == common ? NULL : ga_sizes_fit(common->idle, size);
+	struct ga_block *best = smaller(smaller(hole, idle), shared);
 
-	return heap == common ? best : smaller(best, fit_idle(common, size, &limits));
+	/* Usually the best fit risks nothing, and no limit needs working out. */
+	if (!best || best->segment->least <= ga_native_cost(size))
+		return best;
+
+	const struct limits limits = limits_for(placement, size, hole_bytes);
+	best = smaller(allowed_hole(hole, &limits), allowed_idle(heap, idle, size, &limits));
+	return smaller(best, allowed_idle(common, shared, size, &limits));
 }
 
 /* One padded segment always stays, or a small program would lose it at every free. */
