@@ -10,6 +10,7 @@ preload_groups = [
   'deferred',
   'limits',
   'linked',
+  'peers',
   'pinned',
   'pressure',
   'process',
@@ -48,17 +49,10 @@ preload_targets += [
   executable('look-ups', 'programs/look_ups.c', dependencies: support_dep),
   shared_library('early', 'programs/early.c', dependencies: [support_dep, sim_driver_dep]),
   shared_library('counter', 'programs/counter.c', dependencies: [cuda_dep, dl_dep]),
+  shared_library('dlsym-counter', 'programs/dlsym_counter.c', dependencies: dl_dep),
+  shared_library('witness', 'programs/witness.c', dependencies: [cuda_dep, dl_dep]),
 ]
 
-preload_base = host_machine.cpu_family() == 'aarch64' ? 'GLIBC_2.17' : 'GLIBC_2.2.5'
-foreach name, source : {'dlsym-counter': 'dlsym_counter.c', 'witness': 'witness.c'}
-  preload_targets += shared_library(
-    name,
-    'programs' / source,
-    c_args: '-DBASE_VERSION="@0@"'.format(preload_base),
-    dependencies: [cuda_dep, dl_dep],
-  )
-endforeach
 foreach step : ['1', '2', '3']
   preload_targets += shared_library(
     'wrapper-' + step,
@@ -120,6 +114,14 @@ foreach kind, runtime : preload_runtimes
     dependencies: runtime,
   )
 endforeach
+
+preload_targets += shared_library(
+  'gpualloc-unoptimised',
+  shim_sources,
+  link_with: core_lib,
+  kwargs: shim_kwargs,
+  override_options: ['optimization=0'],
+)
 
 if preload_is_plain and cc.has_multi_link_arguments('-fsanitize=address')
   preload_targets += executable(

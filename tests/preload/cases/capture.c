@@ -423,7 +423,7 @@ CASE(end_from_the_wrong_thread_leaves_the_shim_in_step_with_the_driver, PLAIN)
 	check_caching_resumed();
 }
 
-CASE(begin_is_not_held_up_for_ever_by_a_blocked_free, MAY_SAY("capture"))
+CASE(begin_is_not_held_up_for_ever_by_a_blocked_free, PLAIN)
 {
 	sim_require();
 	prepare();
@@ -454,4 +454,27 @@ CASE(capture_on_one_device_survives_frees_on_its_peer, TWO_DEVICES, TWO_DEVICES 
 	SAME(cuMemFreeHost(pinned));
 	CHECK_OK(cuCtxPopCurrent(&own));
 	SAME(end(0));
+}
+
+static uint64_t try_free_host(uint64_t block)
+{
+	return cuMemFreeHost((void *)block);
+}
+
+CASE(blocked_free_does_not_go_on_to_wait_for_a_context_that_now_captures, PLAIN)
+{
+	sim_require();
+	gpu_open(0);
+	uint8_t *pinned = allocate_pinned(MIB, CU_MEMHOSTALLOC_PORTABLE);
+	struct gate gate = gate_closed();
+	struct task *freeing = task_start(try_free_host, (uintptr_t)pinned);
+	CUgraph graph;
+
+	await_blocked_thread();
+	gpu_create_context(0);
+	stream = gpu_stream();
+	CHECK_OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+	gate_open(gate);
+	CHECK_OK(task_join(freeing));
+	CHECK_OK(cuStreamEndCapture(stream, &graph));
 }

@@ -1,4 +1,7 @@
 /* Pools live and die with their contexts. */
+#include <dlfcn.h>
+
+#include "glibc.h"
 #include "memory.h"
 
 #define EACH_DRIVER PLAIN, NO_CONTEXT_IDS, DEFERRED
@@ -201,137 +204,6 @@ CASE(two_contexts_on_one_device_share_no_block, EACH_DRIVER)
 	SHIM_EQ(statistic("allocation.all.allocated"), 24);
 }
 
-/* Frees the owner's block with `other` current, while the owner still has a write queued. */
-static void check_free_from(CUcontext owner, CUcontext other)
-{
-	CHECK_OK(cuCtxSetCurrent(owner));
-	CUstream writer = gpu_stream(), reader = gpu_stream();
-
-	FOR_EACH_SIZE (bytes) {
-		CUdeviceptr block = allocate(bytes);
-		CUcontext after;
-
-		CHECK_OK(gpu_slow_fill(block, 4 * KIB, 1, writer));
-		CHECK_OK(cuCtxSetCurrent(other));
-		SAME(cuMemFree(block));
-		CHECK_OK(cuCtxGetCurrent(&after));
-		CHECK_EQ(after, other);
-
-		CHECK_OK(cuCtxSetCurrent(owner));
-		block = allocate(bytes);
-		CHECK_OK(gpu_fill(block, 4 * KIB, 2, reader));
-		synchronize();
-		CHECK(gpu_holds(block, 4 * KIB, 2));
-	}
-}
-
-CASE(free_with_no_context_current_waits_for_the_owner, EACH_DRIVER)
-{
-	check_free_from(open_primary(), NULL);
-}
-
-CASE(free_with_another_context_current_waits_for_the_owner, EACH_DRIVER)
-{
-	CUcontext owner = open_primary();
-
-	check_free_from(owner, open_own());
-}
-
-CASE(free_with_another_device_current_waits_for_the_owner, TWO_DEVICES, TWO_DEVICES DEFERRED)
-{
-	check_free_from(gpu_open(0), gpu_open(1));
-}
-
-CASE(free_does_not_wait_for_an_unrelated_device, TWO_DEVICES)
-{
-	sim_require();
-	gpu_open(1);
-	churn(MIB);
-	struct gate gate = gate_closed();
-	gpu_open(0);
-	FOR_EACH_SIZE (bytes)
-		churn(bytes);
-	gate_open(gate);
-}
-
-static void enable_access(CUcontext from, CUcontext to)
-{
-	CHECK_OK(cuCtxSetCurrent(from));
-	if (cuCtxEnablePeerAccess(to, 0))
-		test_skip("the devices cannot reach each other");
-}
-
-static void check_peer_write_is_harmless(CUcontext owner, CUcontext peer, size_t bytes)
-{
-	CHECK_OK(cuCtxSetCurrent(owner));
-	CUdeviceptr block = allocate(bytes);
-	CHECK_OK(cuCtxSetCurrent(peer));
-	CHECK_OK(gpu_slow_fill(block, 4 * KIB, 1, gpu_stream()));
-	CHECK_OK(cuCtxSetCurrent(owner));
-	release(block);
-
-	/* Enough frees for the owner's own fence to be recorded, and to pass. */
-	for (int i = 0; i < 80; i++)
-		churn(512);
-	synchronize();
-	CUdeviceptr later[8];
-	for (size_t i = 0; i < COUNT_OF(later); i++)
-		gpu_set(later[i] = allocate(bytes), 4 * KIB, 2);
-	CHECK_OK(cuCtxSetCurrent(peer));
-	synchronize();
-	CHECK_OK(cuCtxSetCurrent(owner));
-	for (size_t i = 0; i < COUNT_OF(later); i++)
-		CHECK(gpu_holds(later[i], 4 * KIB, 2));
-}
-
-CASE(peers_queued_write_never_reaches_the_next_owner, TWO_DEVICES, TWO_DEVICES NO_CONTEXT_IDS,
-     TWO_DEVICES DEFERRED NEVER_DONE, TWO_DEVICES DEFERRED NO_FENCES)
-{
-	CUcontext owner = gpu_open(0), peer = gpu_open(1);
-
-	enable_access(peer, owner);
-	FOR_EACH_SIZE (bytes)
-		check_peer_write_is_harmless(owner, peer, bytes);
-}
-
-CASE(peer_access_enabled_late_covers_cached_blocks, TWO_DEVICES, TWO_DEVICES DEFERRED NEVER_DONE)
-{
-	CUcontext peer = gpu_open(1), owner = gpu_open(0);
-
-	FOR_EACH_SIZE (bytes)
-		churn(bytes);
-	enable_access(peer, owner);
-	FOR_EACH_SIZE (bytes)
-		check_peer_write_is_harmless(owner, peer, bytes);
-}
-
-CASE(former_peer_is_no_longer_waited_for, TWO_DEVICES)
-{
-	sim_require();
-	CUcontext owner = gpu_open(0), peer = gpu_open(1);
-
-	enable_access(peer, owner);
-	CHECK_OK(cuCtxDisablePeerAccess(owner));
-	struct gate gate = gate_closed();
-	CHECK_OK(cuCtxSetCurrent(owner));
-	churn(MIB);
-	gate_open(gate);
-}
-
-CASE(peer_that_faulted_or_was_reset_does_not_fail_a_free, TWO_DEVICES, TWO_DEVICES NO_CONTEXT_IDS)
-{
-	sim_require();
-	CUcontext owner = gpu_open(0), peer = gpu_open(1);
-
-	enable_access(peer, owner);
-	CHECK_OK(gpu_fault(NULL));
-	CHECK_OK(cuCtxSetCurrent(owner));
-	SAME(try_round(MIB));
-	CHECK_OK(cuDevicePrimaryCtxReset(1));
-	SAME(try_round(MIB));
-	check_fresh_blocks(MIB);
-}
-
 static uint64_t reset_device(uint64_t device)
 {
 	return cuDevicePrimaryCtxReset((CUdevice)device);
@@ -392,80 +264,47 @@ CASE(housekeeping_never_frees_into_a_new_context, "GPUALLOC_IDLE_TIMEOUT=1ms",
 	}
 }
 
-static CUgreenCtx enter_green_context(void)
+/* As a library opened with RTLD_DEEPBIND would find it: the driver's own function. */
+static void *unhooked(const char *name)
 {
-	CUdevResourceDesc description;
-	CUdevResource resource, part;
-	CUgreenCtx green;
+	void *(*in_libc)(void *, const char *) = dlvsym(RTLD_DEFAULT, "dlsym", BASE_VERSION);
+
+	return in_libc(dlopen("libcuda.so.1", RTLD_NOW), name);
+}
+
+static void reset_unseen(void)
+{
+	__typeof__(cuDevicePrimaryCtxReset) *reset = unhooked("cuDevicePrimaryCtxReset_v2");
+	__typeof__(cuDevicePrimaryCtxRetain) *retain = unhooked("cuDevicePrimaryCtxRetain");
 	CUcontext context;
-	unsigned groups = 1;
 
-	need_symbol("cuGreenCtxCreate");
-	CHECK_OK(cuDeviceGetDevResource(0, &resource, CU_DEV_RESOURCE_TYPE_SM));
-	CHECK_OK(cuDevSmResourceSplitByCount(&part, &groups, &resource, NULL, 0, 8));
-	CHECK_OK(cuDevResourceGenerateDesc(&description, &part, 1));
-	CHECK_OK(cuGreenCtxCreate(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-	CHECK_OK(cuCtxFromGreenCtx(&context, green));
+	CHECK_OK(reset(0));
+	CHECK_OK(retain(&context, 0));
 	CHECK_OK(cuCtxSetCurrent(context));
-	return green;
 }
 
-CASE(green_contexts_queued_write_never_reaches_the_next_owner, PLAIN, DEFERRED)
+CASE(reset_that_no_hook_saw_is_noticed_at_the_next_allocation, "GPUALLOC_IDLE_TIMEOUT=none")
 {
-	CUcontext primary = open_primary();
-	CUstream outside = gpu_stream();
-
-	enter_green_context();
-	CUstream inside = gpu_stream();
-	FOR_EACH_SIZE (bytes)
-		check_late_write_is_harmless(bytes, inside, gpu_stream());
-
-	CUcontext green;
-	CHECK_OK(cuCtxGetCurrent(&green));
-	CHECK_OK(cuCtxSetCurrent(primary));
-	CUdeviceptr block = allocate(MIB);
-	CHECK_OK(cuCtxSetCurrent(green));
-	CHECK_OK(gpu_slow_fill(block, MIB, 1, inside));
-	CHECK_OK(cuCtxSetCurrent(primary));
-	release(block);
-	CHECK_OK(gpu_fill(block = allocate(MIB), MIB, 2, outside));
-	synchronize();
-	CHECK(gpu_holds(block, MIB, 2));
+	need_symbol("cuCtxGetId");
+	gpu_open(0);
+	FOR_EACH_SIZE (bytes) {
+		churn(bytes);
+		reset_unseen();
+		check_fresh_blocks(bytes);
+	}
 }
 
-CASE(free_in_a_green_context_waits_for_the_whole_primary, PLAIN, DEFERRED)
+CASE(flush_after_a_reset_that_no_hook_saw_frees_nothing, "GPUALLOC_IDLE_TIMEOUT=none")
 {
-	CUcontext primary = open_primary(), green;
+	__typeof__(cuMemAlloc) *alloc = unhooked("cuMemAlloc_v2");
+	CUdeviceptr others;
 
-	enter_green_context();
-	CHECK_OK(cuCtxGetCurrent(&green));
-	check_free_from(primary, green);
-}
-
-CASE(memory_allocated_in_a_green_context_outlives_it_as_natively, PLAIN)
-{
-	CUcontext primary = open_primary();
-	CUgreenCtx green = enter_green_context();
-	CUdeviceptr block = allocate_filled(MIB, 1);
-
-	CHECK_OK(cuCtxSetCurrent(primary));
-	CHECK_OK(cuGreenCtxDestroy(green));
-	check_fresh_blocks(MIB);
-	SAME(cuMemFree(block));
-	SHIM_EQ(live_blocks(), 0);
-}
-
-CASE(destroying_a_green_context_can_be_the_last_release, PLAIN)
-{
-	open_primary();
-	release(allocate_filled(MIB, 1));
-	CUgreenCtx green = enter_green_context();
-
-	CHECK_OK(cuDevicePrimaryCtxRelease(0));
-	SHIM_EQ(reserved_bytes(), 2 * MIB);
-	CHECK_OK(cuCtxSetCurrent(NULL));
-	CHECK_OK(cuGreenCtxDestroy(green));
-	SHIM_EQ(reserved_bytes(), 0);
-	open_primary();
-	check_fresh_blocks(MIB);
+	need_symbol("cuCtxGetId");
+	gpu_open(0);
+	churn(40 * MIB);
+	reset_unseen();
+	CHECK_OK(alloc(&others, 40 * MIB));
+	gpu_set(others, 4 * KIB, 1);
+	flush();
+	CHECK(gpu_holds(others, 4 * KIB, 1));
 }

@@ -180,25 +180,27 @@ CASE(fence_retires_no_block_that_was_freed_after_it, DEFERRED, DEFERRED NEVER_DO
 		check_many_late_writes(stream);
 }
 
-CASE(block_freed_while_a_fence_is_being_recorded_is_not_covered_by_it, DEFERRED NEVER_DONE)
+CASE(block_freed_while_a_batch_is_waited_for_is_not_retired_with_it, DEFERRED NO_FENCES NEVER_DONE)
 {
 	gpu_open(0);
 	if (!shimmed)
 		return;
-	CUdeviceptr block = allocate(4 * KIB);
+	CUdeviceptr block = allocate(40 * MIB);
+	struct gate first = gate_closed();
+	struct task *worker = task_start(try_round, 300 * MIB);
 
-	/* The fence's wait ends before the late write is queued, and returns after its free. */
-	sim_hold("cuCtxRecordEvent");
-	struct task *worker = task_start(try_round, 100 * MIB);
-	WAIT_UNTIL(sim_count("held"));
-	CHECK_OK(gpu_fill(block, 4 * KIB, 1, gpu_stream()));
+	await_blocked_thread();
+	struct gate second = gate_closed();
+	CHECK_OK(gpu_fill(block, 4 * KIB, 1, second.stream));
 	release(block);
-	sim_release("cuCtxRecordEvent");
+	gate_open(first);
+	WAIT_UNTIL(statistic("active_bytes.all.current") < 300 * MIB);
+	CHECK_NE(allocate(40 * MIB), block);
+	gate_open(second);
 	CHECK_OK(task_join(worker));
-	check_many_late_writes(gpu_stream());
 }
 
-CASE(failed_fence_frees_nothing_early, DEFERRED NEVER_DONE MAY_SAY("."))
+CASE(failed_fence_frees_nothing_early, DEFERRED NEVER_DONE)
 {
 	static const char *const calls[] = {"cuCtxRecordEvent", "cuEventCreate", "cuEventQuery"};
 

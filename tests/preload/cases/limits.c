@@ -264,7 +264,8 @@ CASE(reserve_is_taken_at_first_use_and_serves_every_size, "GPUALLOC_RESERVE=512M
 	SHIM_EQ(reserved_bytes(), 512 * MIB);
 	leave_idle(4, 100 * MIB);
 	release(first);
-	churn(500 * MIB);
+	churn(450 * MIB);
+	churn(512);
 	SHIM_EQ(reserved_bytes(), 512 * MIB);
 }
 
@@ -303,8 +304,10 @@ CASE(reserve_changes_live, IDLE_SOON)
 	gpu_open(0);
 	churn(4 * MIB);
 	control_command("set reserve=512M");
-	churn(4 * MIB);
-	IF_SHIMMED(WAIT_UNTIL(reserved_bytes() >= 512 * MIB));
+	/* It is taken at the next miss. */
+	churn(100 * MIB);
+	let_housekeeper_run();
+	SHIM_GE(reserved_bytes(), 512 * MIB);
 	control_command("set reserve=0");
 	IF_SHIMMED(WAIT_UNTIL(reserved_bytes() == 0));
 }

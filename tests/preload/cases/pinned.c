@@ -286,13 +286,12 @@ CASE(flush_and_idle_timeout_release_pinned_memory, PLAIN, DEFERRED)
 	IF_SHIMMED(WAIT_UNTIL(pinned_reserved() == 0));
 }
 
-CASE(pinned_allocation_flushes_every_pinned_pool_and_retries, PLAIN)
+CASE(pinned_allocation_flushes_every_pinned_pool_and_retries, "GPUSIM_PINNED=20M",
+     "GPUSIM_PINNED=20M" DEFERRED)
 {
-	sim_require();
 	gpu_open(0);
 	CHECK_OK(cuMemFreeHost(allocate_pinned(8 * MIB, CU_MEMHOSTALLOC_PORTABLE)));
-	if (shimmed)
-		sim_fail("cuMemHostAlloc", 0, 1, CUDA_ERROR_OUT_OF_MEMORY);
+	churn_pinned(10 * MIB);
 	allocate_pinned(16 * MIB, 0);
 	CHECK_EQ(sim_count("host_bytes"), 16 * MIB);
 }

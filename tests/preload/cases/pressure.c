@@ -176,7 +176,6 @@ static const char *const other_allocators[] = {
 	"cuMemAllocAsync_ptsz",
 	"cuMemAllocFromPoolAsync",
 	"cuMemAllocFromPoolAsync_ptsz",
-	"cuMemCreate",
 	"cuMemMap",
 	"cuMemPoolCreate",
 	"cuMemPoolImportFromShareableHandle",

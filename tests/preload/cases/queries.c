@@ -152,9 +152,21 @@ CASE(free_bytes_include_the_cache_and_can_be_allocated, PLAIN, DEFERRED, SPLIT_O
 
 	churn(percent(60));
 	check_free_bytes(before);
-	churn(4 * KIB);
+	churn(2 * MIB);
 	check_free_bytes(before);
 	release(allocate(free_bytes() / 100 * 95));
+}
+
+CASE(free_bytes_include_the_thread_caches, PLAIN)
+{
+	gpu_open(0);
+	size_t before = free_bytes();
+
+	FOR_EACH_SIZE (bytes) {
+		churn(bytes);
+		churn(bytes);
+	}
+	check_free_bytes(before);
 }
 
 CASE(free_bytes_leave_out_what_a_flush_cannot_release, PLAIN)

@@ -254,7 +254,7 @@ CASE(driver_may_be_closed_and_opened_again, PLAIN)
 }
 
 CASE(unknown_address_from_the_resolver_stops_the_pooling,
-     "GPUSIM_WRAP=cuMemFree_v2" MAY_SAY("cuMemFree"))
+     "GPUSIM_WRAP=cuMemFree" MAY_SAY("unknown address"))
 {
 	resolver_fn *resolver = gpu_symbol("cuGetProcAddress_v2");
 	alloc_fn *alloc = resolve(resolver, "cuMemAlloc", 12000);
@@ -272,5 +272,7 @@ CASE(unknown_address_from_the_resolver_stops_the_pooling,
 		CHECK_OK(unhooked_free(second));
 	}
 	CHECK_EQ(sim_count("allocs"), 20);
-	SHIM_EQ(reply_has("stats", "cuMemFree"), true);
+	SHIM_EQ(reply_has("stats", "unknown address"), true);
+	/* Frees go unseen, so a record of each allocation would pile up for ever. */
+	SHIM_EQ(reply_has("stats", "\"allocation.all.current\":20"), false);
 }

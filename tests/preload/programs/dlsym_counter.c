@@ -2,14 +2,14 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "../cases/glibc.h"
+
 static _Atomic int calls;
 
 void *dlsym(void *handle, const char *name)
 {
-	void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+	void *(*real)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", BASE_VERSION);
 
-	if (!real)
-		real = dlvsym(RTLD_NEXT, "dlsym", BASE_VERSION);
 	calls++;
 	return real(handle, name);
 }

@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "../cases/glibc.h"
+
 static __typeof__(cuGetProcAddress) *next_resolver;
 
 static CUresult resolve(const char *name, void **out, int version, cuuint64_t flags,

@@ -62,7 +62,7 @@ def test_socket_appears_at_the_first_allocation_and_goes_at_exit():
 
 
 def test_socket_works_under_a_strict_umask():
-    with served(umask=0o777) as puppet:
+    with served(umask=0o277) as puppet:
         assert stat.S_IMODE(puppet.socket_dir.stat().st_mode) == 0o700
         assert puppet.socket_path().stat().st_mode & stat.S_IWUSR
 
@@ -106,9 +106,18 @@ def test_idle_memory_still_goes_back_with_the_socket_off():
         gputest.wait_until(lambda: puppet.result("count", "used_bytes") == 0)
 
 
-def test_folder_whose_parent_is_missing_costs_only_the_socket():
+def test_missing_parents_of_the_folder_are_made():
+    with (
+        rig.scratch() as folder,
+        served(env={"GPUALLOC_SOCKET_DIR": folder / "a/b/c"}, umask=0o277),
+    ):
+        assert stat.S_IMODE((folder / "a").stat().st_mode) == 0o700
+
+
+def test_folder_that_cannot_be_made_costs_only_the_socket():
     with rig.scratch() as folder:
-        check_cache_works_without_a_socket(folder / "missing/sockets", "No such file")
+        (folder / "dangling").symlink_to("missing")
+        check_cache_works_without_a_socket(folder / "dangling/sockets", "No such file")
 
 
 def test_file_in_place_of_the_folder_costs_only_the_socket():
@@ -235,11 +244,15 @@ def test_client_that_never_reads_or_hangs_up_harms_nobody():
 
 def test_requests_leak_no_descriptor():
     with served() as puppet:
-        descriptors = rig.Path(f"/proc/{puppet.pid}/fd")
-        before = len(list(descriptors.iterdir()))
+
+        def count_descriptors():
+            # A thread may have a table of its own.
+            return len(list(rig.Path(f"/proc/{puppet.pid}/task").glob("*/fd/*")))
+
+        before = count_descriptors()
         for request in (b"stats\n", b"nonsense\n", b"", b"empty-cache\n") * 25:
             exchange(puppet, request)
-        gputest.wait_until(lambda: len(list(descriptors.iterdir())) == before)
+        gputest.wait_until(lambda: count_descriptors() == before)
 
 
 def test_stalled_client_does_not_hold_up_the_exit():

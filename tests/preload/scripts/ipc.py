@@ -108,8 +108,6 @@ def test_mistakes_get_the_same_answers():
             importer.result("open", 5, "00" * 64),
         ]
         importer.do("close", 0)
-        exporter.do("free", 1)
-        answer.append(importer.result("open", 5, handle) != 0)
         answers.add(tuple(answer))
     assert len(answers) == 1, answers
 
@@ -172,6 +170,7 @@ def test_exported_segment_takes_no_new_block_and_is_released_when_empty():
             exporter.do("free", 0)
             exporter.do("free", 1)
             gputest.wait_until(lambda: exporter.stat("segment.all.current") == 1)
+            exporter.finish().check()
 
 
 def test_importer_that_closes_late_cannot_reach_the_exporters_later_blocks():

@@ -187,9 +187,14 @@ def test_renamed_runtime_is_found_after_a_tail_call():
     assert compare_plugins(("local", "renamed-tail")) == 1
 
 
-def test_tail_call_reaches_its_own_copy_of_the_runtime():
+def test_tail_call_between_two_copies_of_a_runtime_gets_the_right_results():
+    """Nothing says which copy was meant, so the last error may be left in the other."""
+    gputest.require_simulator()
     for pair in itertools.permutations(("12", "renamed-tail")):
-        assert compare_plugins(*(("local", name) for name in pair)) == 1
+        command = [rig.built("host"), *(f"local:{rig.built(f'libplugin-{n}.so')}" for n in pair)]
+        native, shimmed = (rig.run(command, shim=shim) for shim in (False, True))
+        assert re.sub(";.*", "", native.stdout) == re.sub(";.*", "", shimmed.stdout)
+        assert driver_allocations(shimmed) == 1
 
 
 def test_unversioned_import_reaches_its_runtime():

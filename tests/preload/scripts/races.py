@@ -48,4 +48,4 @@ test_racing_resets = case(
 test_racing_for_the_last_memory = case(
     "threads_that_fit_together_never_run_out", {"GPUSIM_CAPACITY": "1G"}
 )
-test_thread_exit = case("thread_destructors_may_allocate_and_free")
+test_thread_exit = case("exiting_threads_hand_their_caches_back")
