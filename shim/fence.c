@@ -100,6 +100,8 @@ static int add_stream(struct ga_fence **fence, struct ga_context *owner, enum ga
 	/* A default stream belongs to whichever context was current, which only one context
 	 * settles. */
 	if (stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+		if (ga_green_exists())
+			return add_everything(fence, owner, reach);
 		GA_EACH_CONTEXT (other)
 			if (other != owner && (other->stream_devices >> owner->device & 1))
 				return add_everything(fence, owner, reach);
