@@ -172,6 +172,17 @@ CUresult ga_hook_cuCtxDetach(CUcontext handle)
 }
 GA_EXPORT_HOOK(cuCtxDetach);
 
+/* Waits cover a green context through its primary, which the program need never have retained. */
+static void track_primary(CUdevice device)
+{
+	CUcontext handle;
+
+	if (GA_CALL(cuDevicePrimaryCtxRetain, &handle, device))
+		return;
+	ga_context_add(handle, device, true);
+	GA_CALL(cuDevicePrimaryCtxRelease_v2, device);
+}
+
 /* A green context holds its device's primary context, which is not counted, until it is destroyed.
  */
 CUresult ga_hook_cuGreenCtxCreate(void **green, void *resources, CUdevice device, unsigned flags)
@@ -180,8 +191,10 @@ CUresult ga_hook_cuGreenCtxCreate(void **green, void *resources, CUdevice device
 	const CUresult result =
 		GA_RETRY(device, GA_NEXT(cuGreenCtxCreate, green, resources, device, flags));
 
-	if (!result && is_tracking())
+	if (!result && is_tracking()) {
+		track_primary(device);
 		ga_green_add(*green, device);
+	}
 	if (pinned)
 		ga_context_unpin(pinned);
 	return result;
