@@ -78,11 +78,20 @@ static CUresult alloc_inside(const struct ga_source *source, uint64_t bytes, uin
 	return result;
 }
 
+/* False after a reset that no hook saw: the pool's addresses may then be someone else's. */
+static bool is_still_current(const struct ga_context *context)
+{
+	unsigned long long id;
+
+	return !ga_identify(NULL, &id) && id + 1 == context->id;
+}
+
 static void free_inside(const struct ga_source *source, uint64_t base)
 {
 	const struct visit visit = enter(source->context);
 
-	ga_context_judge(source->context, ga_upstream_free(source->kind, base));
+	if (is_still_current(source->context))
+		ga_context_judge(source->context, ga_upstream_free(source->kind, base));
 	leave(visit);
 }
 
