@@ -53,8 +53,7 @@ static int acquire_direct(void *arg, uint64_t *bytes, uint64_t *base)
 
 static bool may_cache(const struct ga_ask *ask, const struct ga_source *source)
 {
-	return !ask->acquire && ga_switches.cache && ga_may_pool() &&
-	       !source->context->is_poisoned &&
+	return !ask->acquire && ga_switches.cache && !source->context->is_poisoned &&
 	       (ga_switches.pinned || !ga_source_is_pinned_memory(source)) &&
 	       ask->bytes <= source->label.total_bytes;
 }
@@ -125,7 +124,8 @@ static bool allocate(const struct ga_ask *ask, uint32_t site, bool may_consult, 
 		return false;
 
 	ga_start();
-	struct ga_source *source = ga_source_for(context, ask->kind);
+	/* Once pooling has stopped, frees may go unseen, and records would pile up for ever. */
+	struct ga_source *source = ga_may_pool() ? ga_source_for(context, ask->kind) : NULL;
 	if (!source) {
 		ga_context_unpin(context);
 		return false;
