@@ -1,6 +1,7 @@
 #include "shim/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +31,7 @@ bool ga_descriptors_make_private(void)
 	return syscall(SYSCALL_CLOSE_RANGE, 0, UINT_MAX, UNSHARE_FIRST) == 0;
 }
 
-struct ga_descriptor ga_descriptor_adopt(long fd)
+static struct ga_descriptor identify(long fd)
 {
 	struct stat status = {0};
 
@@ -39,9 +40,20 @@ struct ga_descriptor ga_descriptor_adopt(long fd)
 	return (struct ga_descriptor){(int)fd, status.st_ino, status.st_dev};
 }
 
+struct ga_descriptor ga_descriptor_adopt(long fd)
+{
+	if (fd < 0 || fd > STDERR_FILENO)
+		return identify(fd);
+
+	/* A closed standard descriptor is the program's to reopen, and may still be written to. */
+	const long moved = syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	syscall(SYS_close, fd);
+	return identify(moved);
+}
+
 bool ga_descriptor_is_ours(const struct ga_descriptor *descriptor)
 {
-	const struct ga_descriptor now = ga_descriptor_adopt(descriptor->fd);
+	const struct ga_descriptor now = identify(descriptor->fd);
 
 	return now.fd >= 0 && now.inode == descriptor->inode && now.device == descriptor->device;
 }
@@ -62,6 +74,12 @@ static bool explain(struct ga_text *why, const char *folder, const char *problem
 	return false;
 }
 
+/* Whatever the program's umask, or the folder would be of no use to any later process either. */
+static int make_folder(const char *path)
+{
+	return mkdir(path, 0700) ? -1 : chmod(path, 0700);
+}
+
 static void make_folders(const char *folder)
 {
 	char path[PATH_MAX];
@@ -69,7 +87,7 @@ static void make_folders(const char *folder)
 	snprintf(path, sizeof(path), "%s", folder);
 	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
 		*slash = '\0';
-		mkdir(path, 0700);
+		make_folder(path);
 		*slash = '/';
 	}
 }
@@ -78,9 +96,9 @@ static bool prepare_folder(const char *folder, struct ga_text *why)
 {
 	struct stat status;
 
-	if (mkdir(folder, 0700) && errno == ENOENT) {
+	if (make_folder(folder) && errno == ENOENT) {
 		make_folders(folder);
-		mkdir(folder, 0700);
+		make_folder(folder);
 	}
 	const int mkdir_errno = errno;
 	if (lstat(folder, &status))
