@@ -14,6 +14,10 @@ CASE(sixteen_small_frees_cost_at_most_one_fence_or_wait, DEFERRED, DEFERRED NEVE
 	CUstream stream = gpu_stream();
 
 	for (size_t bytes = 512; bytes <= MIB; bytes *= 2) {
+		/* Or this size would be charged with the waits for earlier sizes' fences. */
+		churn(bytes);
+		synchronize();
+		flush();
 		uint64_t before = fences_and_waits();
 
 		for (int i = 0; i < 1600; i++) {

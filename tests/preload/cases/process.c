@@ -400,7 +400,7 @@ CASE(closed_standard_descriptors_stay_the_programs_to_reopen, PLAIN, OLD_KERNEL)
 	control_command("stats");
 }
 
-CASE(having_no_descriptor_to_spare_costs_only_the_socket, NOT_EMULATED,
+CASE(having_no_descriptor_to_spare_costs_only_the_socket, SAYS("no control socket") NOT_EMULATED,
      OLD_KERNEL SAYS("no control socket"))
 {
 	struct rlimit limit;
