@@ -7,10 +7,9 @@ void ga_heap_init(struct ga_heap *heap, struct ga_heap *home)
 		ga_list_init(&heap->shelves[i]);
 }
 
-static bool goes_after(const struct ga_block *block, const struct ga_block *other)
+/* Between blocks of one size: the older segment first, then the lower address. */
+static bool loses_tie(const struct ga_block *block, const struct ga_block *other)
 {
-	if (block->size != other->size)
-		return block->size > other->size;
 	if (block->segment != other->segment)
 		return block->segment->serial > other->segment->serial;
 	return ga_block_key(block) > ga_block_key(other);
@@ -18,13 +17,18 @@ static bool goes_after(const struct ga_block *block, const struct ga_block *othe
 
 void ga_sizes_insert(struct ga_node **root, struct ga_block *block)
 {
+	const uint64_t size = block->size;
 	struct ga_node *parent = NULL;
 	struct ga_node **slot = root;
 
-	while (*slot) {
-		parent = *slot;
-		slot = &parent->child[goes_after(block,
-						 GA_CONTAINER(parent, struct ga_block, node))];
+	for (struct ga_node *node = *root; node; node = *slot) {
+		const struct ga_block *other = GA_CONTAINER(node, struct ga_block, node);
+
+		parent = node;
+		if (GA_UNLIKELY(size == other->size))
+			slot = &node->child[loses_tie(block, other)];
+		else
+			slot = &node->child[size > other->size];
 	}
 	ga_tree_link(root, parent, slot, &block->node);
 }

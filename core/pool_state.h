@@ -19,6 +19,7 @@ struct ga_policy {
 struct ga_pool {
 	/* Read without the lock, so it shares no cache line with anything that changes often. */
 	_Atomic uint64_t generation;
+	_Atomic bool has_sealed; /* until then a free need not fetch its block's segment */
 	struct ga_pool_setup setup;
 	struct ga_store store;
 

@@ -154,6 +154,7 @@ void ga_segment_move(struct ga_pool *pool, struct ga_segment *segment, struct ga
 
 void ga_segment_seal(struct ga_pool *pool, struct ga_segment *segment)
 {
+	pool->has_sealed = true;
 	if (segment->kind == GA_DIRECT || atomic_exchange(&segment->sealed, true))
 		return;
 

@@ -4,7 +4,7 @@
 
 enum {
 	FIRST_BUCKETS = 512,
-	FIRST_RECORDS = 16384
+	LEAST_RECORDS = 16384
 };
 
 _Static_assert(sizeof(struct ga_block) == 96, "the layout keeps threads off each other's lines");
@@ -37,7 +37,7 @@ void ga_store_finish(struct ga_store *store)
 int ga_store_promise(struct ga_store *store, size_t records)
 {
 	if (store->promised + records > store->capacity) {
-		const size_t capacity = ga_max(ga_max(records, FIRST_RECORDS), store->capacity / 2);
+		const size_t capacity = ga_max(ga_max(records, LEAST_RECORDS), store->capacity / 2);
 		struct ga_chunk *chunk = store->host->map(store->host, chunk_bytes(capacity));
 		if (!chunk)
 			return -ENOMEM;
@@ -82,7 +82,7 @@ void ga_store_clear(struct ga_store *store)
 	store->promised = 0;
 }
 
-void ga_store_grow_index(struct ga_store *store)
+static void add_bucket(struct ga_store *store)
 {
 	const uint64_t added = store->bucket_count;
 
@@ -104,6 +104,12 @@ void ga_store_grow_index(struct ga_store *store)
 		ga_bucket_set(bucket, block);
 		block = next;
 	}
+}
+
+void ga_store_grow_index(struct ga_store *store)
+{
+	for (int i = 0; i < GA_STORE_SPREAD; i++)
+		add_bucket(store);
 }
 
 struct ga_block *ga_store_find(const struct ga_store *store, uint64_t address)

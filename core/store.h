@@ -8,7 +8,8 @@
 #include "core/host.h"
 
 enum {
-	GA_STORE_BUCKETS = 1 << 22,
+	GA_STORE_BUCKETS = 1 << 23,
+	GA_STORE_SPREAD = 2, /* buckets a block: each wrong block on a chain is a cache miss */
 	GA_STORE_CLAIM_STEPS = 32
 };
 
@@ -93,7 +94,7 @@ GA_INLINE void ga_store_index(struct ga_store *store, struct ga_block *block, ui
 
 	ga_bucket_set(&block->chain, ga_bucket_get(bucket));
 	ga_bucket_set(bucket, block);
-	if (GA_UNLIKELY(++store->indexed >
+	if (GA_UNLIKELY(++store->indexed * GA_STORE_SPREAD >
 			atomic_load_explicit(&store->bucket_count, memory_order_relaxed)))
 		ga_store_grow_index(store);
 }

@@ -124,7 +124,8 @@ GA_INLINE bool ga_thread_cache_accept(struct ga_thread_cache *cache, struct ga_b
 
 	struct ga_cache_bin *bin = ga_thread_cache_bin(cache, size);
 	if (bin->size != size || bin->count == GA_CACHE_DEPTH ||
-	    cache->bytes + size > GA_CACHE_BYTES || ga_segment_is_sealed(block->segment))
+	    cache->bytes + size > GA_CACHE_BYTES ||
+	    (GA_UNLIKELY(cache->pool->has_sealed) && ga_segment_is_sealed(block->segment)))
 		return false;
 
 	ga_meter_sub(&cache->tally.count, 1);

@@ -14,7 +14,8 @@ static struct ga_node **slot_of(struct ga_node **root, const struct ga_node *nod
 	return node->parent ? &node->parent->child[node->parent->child[1] == node] : root;
 }
 
-static void rotate_up(struct ga_node **root, struct ga_node *node)
+static inline __attribute__((always_inline)) void rotate_up(struct ga_node **root,
+							    struct ga_node *node)
 {
 	struct ga_node *parent = node->parent;
 	const int side = parent->child[1] == node;
@@ -34,7 +35,9 @@ void ga_tree_link(struct ga_node **root, struct ga_node *parent, struct ga_node 
 {
 	const uint64_t own = priority(node);
 
-	*node = (struct ga_node){.parent = parent};
+	node->child[0] = NULL;
+	node->child[1] = NULL;
+	node->parent = parent;
 	*slot = node;
 	while (node->parent && priority(node->parent) < own)
 		rotate_up(root, node);
