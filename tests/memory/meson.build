@@ -6,6 +6,7 @@ replay_engine_sources = files(
 )
 
 memory_play = executable('play', 'play.c', dependencies: [core_dep, support_dep, sim_driver_dep])
+memory_crowd = executable('crowd', 'crowd.c', dependencies: [support_dep, sim_driver_dep])
 memory_search = executable(
   'search',
   ['search.c', replay_engine_sources],
@@ -17,7 +18,7 @@ if not is_variable('ctl_exe')
   subdir_done()
 endif
 
-memory_programs = [ctl_exe, memory_play, memory_search, shim_lib, sim_libs]
+memory_programs = [ctl_exe, memory_crowd, memory_play, memory_search, shim_lib, sim_libs]
 foreach name : ['placement', 'record', 'replay']
   test(
     name,

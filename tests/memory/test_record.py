@@ -201,6 +201,16 @@ def test_a_run_without_the_cache_predicts_one_with_it():
         assert stats(replay(plain.trace, "--cache=on"))["num_device_alloc"] == actual
 
 
+def test_threads_and_forks_leave_each_event_in_the_trace_once():
+    for setting in ({}, {"GPUALLOC_CACHE": "off"}, {"GPUALLOC_FREE": "deferred"}):
+        with tempfile.TemporaryDirectory() as folder:
+            trace = Path(folder) / "run.trace"
+            result = gputest.run([PLAY.with_name("crowd")], env=setting | {"GPUALLOC_TRACE": trace})
+            assert not result.stderr, result
+            figures = stats(replay(trace))
+        assert figures["allocation.all.allocated"] == figures["allocation.all.freed"] == 20000
+
+
 def test_the_name_takes_the_pid_and_rank():
     with Run("r%r-%p-100%%", env={"RANK": 3}) as run:
         run.do("a 1 512")
