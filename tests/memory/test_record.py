@@ -178,7 +178,8 @@ def test_pressure_and_failures_replay_to_their_statistics():
     with Run(env={"GPUSIM_CAPACITY": "4G"}) as run:
         run.do(f"a 1 {GIB}\nf 1\nothers {3 * GIB - 64 * MIB}")
         gputest.wait_until(lambda: run.stat("reserved_bytes.all.current") == 0, "giving way")
-        assert run.do(f"a 2 {2 * GIB}\nothers 0\na 3 {2 * GIB}\nf 3\na 4 {3 * GIB}") == 1
+        assert run.do(f"others 0\na 1 {GIB}\nothers {2 * GIB}\na 2 {2 * GIB}") == 1
+        assert run.do(f"others 0\nf 1\na 3 {2 * GIB}\nf 3\na 4 {3 * GIB}") == 1
         report = run.assert_replays()
         assert report["out_of_memory"]["recorded"]
         assert replay(run.trace, "--capacity=4G")["out_of_memory"] is None
