@@ -20,6 +20,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 SKIP_STATUS = 77
+LOGGED = 300_000  # characters of each output
 LEAST_SECONDS = 3  # With less than this left, nothing more is started.
 
 
@@ -111,7 +112,7 @@ class Session:
             texts = [path.read_text(errors="replace") for path in (out, err)]
         output = Output(status, *texts, time.monotonic() - began)
         settings = " ".join(f"{name}={shlex.quote(value)}" for name, value in env.items())
-        self.log(f"\n$ {settings} {shlex.join(words)}\n{texts[0][-30000:]}{texts[1][-30000:]}")
+        self.log(f"\n$ {settings} {shlex.join(words)}\n{texts[0][-LOGGED:]}{texts[1][-LOGGED:]}")
         self.log(f"[status {status}, {output.seconds:.2f} s]")
         return output
 

@@ -24,7 +24,7 @@ def run_variants(session: Session, variants: Variants, repeats: int = 1) -> dict
     expected = None
     for _ in range(1 if session.simulator else repeats):
         for name, (command, env) in variants.items():
-            output = session.execute(command, env, 200 if session.simulator else 60)
+            output = session.execute(command, env, 200 if session.simulator else 40)
             if output.status != 0:
                 raise Failed(f"{name}: {output.problem()}")
             expected = output.answers() if expected is None else expected

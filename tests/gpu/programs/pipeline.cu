@@ -40,7 +40,10 @@ void submit(Frame &frame, size_t number)
 
 	CHECK_OK(cudaMemcpy2DAsync(frame.input, pitch, frame.staging, width, width, height,
 				   cudaMemcpyHostToDevice, frame.stream));
-	blur_rows<<<dim3(width / 128, height), 128, 0, frame.stream>>>(
+	/* The filter leaves the last row alone, so the output starts as a copy. */
+	CHECK_OK(cudaMemcpy2DAsync(frame.output, pitch, frame.input, pitch, width, height,
+				   cudaMemcpyDeviceToDevice, frame.stream));
+	blur_rows<<<dim3(width / 128, height - 1), 128, 0, frame.stream>>>(
 		static_cast<uint8_t *>(frame.input), static_cast<uint8_t *>(frame.output), pitch);
 	CHECK_OK(cudaMemcpy2DAsync(frame.staging, width, frame.output, pitch, width, height,
 				   cudaMemcpyDeviceToHost, frame.stream));
