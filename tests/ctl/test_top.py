@@ -52,11 +52,12 @@ def test_keys_sort_and_reverse(node):
 
 def test_keys_flush_and_toggle_the_selected_process_only(node):
     first = node.start(f"alloc {2 * GIB}", f"churn {GIB}")
-    second = node.start(f"alloc {GIB}", f"churn {GIB}")
+    second = node.start(f"alloc {GIB}")
     top = Top(node)
     top.wait("2 processes")
     top.press("Down")
-    second.order(f"alloc {4 * GIB}")  # Its row moves up, and the selection must go with it.
+    # Its row moves up, and the selection must go with it.
+    second.order(f"alloc {4 * GIB}", f"churn {GIB}")
     top.wait(lambda screen: rows(screen)[0][0] == str(second.pid))
     top.press("f")
     top.wait(f"1.00 GiB released by pid {second.pid}")
