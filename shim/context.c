@@ -357,17 +357,32 @@ bool ga_context_pin_if_reaching(struct ga_context *other, const struct ga_contex
 	return false;
 }
 
-void ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach)
+/* Whether nothing that the pinned context had queued can still run. */
+static bool wait_for(struct ga_context *context)
 {
-	GA_EACH_CONTEXT (other) {
-		if (!ga_context_pin_if_reaching(other, owner, reach))
-			continue;
+	/* An earlier wait may have outlasted the patience of a capture's begin. */
+	if (ga_capture_is_open())
+		return false;
 
-		const bool was_pushed = ga_context_push(other);
-		ga_context_judge(other, GA_CALL(cuCtxSynchronize, ));
-		ga_context_pop(was_pushed);
+	const bool was_pushed = ga_context_push(context);
+	const CUresult result = GA_CALL(cuCtxSynchronize, );
+	ga_context_pop(was_pushed);
+	ga_context_judge(context, result);
+	return !result || context->is_poisoned || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+	       result == CUDA_ERROR_INVALID_CONTEXT;
+}
+
+bool ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach)
+{
+	bool has_waited = true;
+
+	GA_EACH_CONTEXT (other) {
+		if (!has_waited || !ga_context_pin_if_reaching(other, owner, reach))
+			continue;
+		has_waited = wait_for(other);
 		ga_context_unpin(other);
 	}
+	return has_waited;
 }
 
 void ga_context_judge(struct ga_context *context, CUresult result)

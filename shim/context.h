@@ -87,7 +87,10 @@ bool ga_context_has_peers(const struct ga_context *owner);
 /* Pins `other` if it is alive, is not the owner, and falls within the reach. */
 bool ga_context_pin_if_reaching(struct ga_context *other, const struct ga_context *owner,
 				enum ga_reach reach);
-/* Inside the capture gate: waits for the contexts within reach, but for the owner. */
-void ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach);
+/*
+ * Inside the capture gate: waits for the contexts within reach, but for the owner. Returns false
+ * if it could not wait for them all, as when a capture has begun meanwhile.
+ */
+bool ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach);
 /* Stops pooling in the context if `result`, from a wait or a query, is a sticky error. */
 void ga_context_judge(struct ga_context *context, CUresult result);

@@ -96,7 +96,7 @@ static CUresult free_on_stream(struct ga_source *source, const struct ga_claim *
 }
 
 /* Inside the gate. Unpins, as early as it can: a reset need not wait for a free's wait. */
-static CUresult wait_for_users(struct ga_source *source, const struct ga_claim *claim)
+static CUresult wait_for_owner(struct ga_source *source, const struct ga_claim *claim)
 {
 	struct ga_context *owner = source->context;
 	const bool was_pushed = ga_context_push(owner);
@@ -110,22 +110,37 @@ static CUresult wait_for_users(struct ga_source *source, const struct ga_claim *
 	if (was_pushed)
 		ga_context_unpin(owner);
 
-	if (!result)
-		ga_context_wait_for_others(owner, ga_source_reach(source, GA_REACH_PEERS));
-	else if (claim->generation == ga_pool_generation(source->pool))
+	if (result && claim->generation == ga_pool_generation(source->pool))
 		ga_context_judge(owner, result);
+	return result;
+}
+
+/* The free came first, so the capture that overtook it must neither refuse it nor suffer for it. */
+static CUresult free_overtaken(struct ga_source *source, const struct ga_claim *claim)
+{
+	if (!ga_source_pin(source))
+		return CUDA_SUCCESS;
+
+	const CUstreamCaptureMode mode = ga_capture_relax();
+	const CUresult result = free_during_capture(source, claim, 0);
+	ga_capture_restore(mode);
 	return result;
 }
 
 static CUresult free_after_waiting(struct ga_source *source, const struct ga_claim *claim)
 {
-	const CUresult result = wait_for_users(source, claim);
+	const struct ga_context *owner = source->context;
+	const CUresult result = wait_for_owner(source, claim);
+	const bool has_waited = !result && ga_context_wait_for_others(
+						   owner, ga_source_reach(source, GA_REACH_PEERS));
 
 	ga_gate_leave();
 	if (result) {
 		ga_pool_unclaim(source->pool, claim);
 		return result;
 	}
+	if (!has_waited)
+		return free_overtaken(source, claim);
 
 	struct ga_thread_cache *cache =
 		ga_source_is_pinned_memory(source) ? NULL : ga_thread_cache_for(source->pool);

@@ -55,6 +55,10 @@ static struct ga_fence *take_event(struct ga_context *context)
 /* Adds an event on `stream`, or with NULL on the whole of the pinned context. */
 static int add(struct ga_fence **fence, struct ga_context *context, CUstream stream)
 {
+	/* An earlier step may have outlasted the patience of a capture's begin. */
+	if (ga_capture_is_open())
+		return -EBUSY;
+
 	const bool was_pushed = ga_context_push(context);
 	struct ga_fence *part = take_event(context);
 	CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -158,6 +162,9 @@ int ga_fence_check(struct ga_fence *fence, bool wait)
 	int err = 0;
 
 	for (struct ga_fence *part = fence; part; part = part->next) {
+		if (ga_capture_is_open())
+			return -EBUSY;
+
 		const CUresult result = part->has_passed ? CUDA_SUCCESS : check_part(part, wait);
 
 		part->has_passed = !result;

@@ -20,6 +20,7 @@ struct ga_descriptor {
 
 /* Gives the calling thread an empty table of its own. Returns false if it cannot have one. */
 bool ga_descriptors_make_private(void);
+/* Takes over a new descriptor, which it moves above the three standard ones. */
 struct ga_descriptor ga_descriptor_adopt(long fd);
 bool ga_descriptor_is_ours(const struct ga_descriptor *descriptor);
 void ga_descriptor_close(struct ga_descriptor *descriptor);

@@ -157,10 +157,13 @@ static int wait_for_all(struct ga_device *device)
 	const CUresult result = GA_CALL(cuCtxSynchronize, );
 	ga_context_pop(was_pushed);
 	ga_context_judge(context, result);
-	if (!result)
+	const bool has_waited =
+		!result &&
 		ga_context_wait_for_others(context, ga_source_reach(source, GA_REACH_STREAMS));
 	ga_gate_leave();
-	return result ? -EIO : 0;
+	if (result)
+		return -EIO;
+	return has_waited ? 0 : -EBUSY;
 }
 
 static int fence_record(struct ga_device *device, const uint64_t *streams, size_t count, void **out)
