@@ -6,25 +6,59 @@
 #include "shim/fence.h"
 #include "shim/gpualloc.h"
 
-/* Remembers the lane for this thread's next calls, if nothing stands against it. */
-static void arm(int device, void *stream, const struct ga_ask *ask, uint64_t epoch)
+static void switch_to(const struct ga_known_lane *known, void *stream)
 {
-	struct ga_context *context = device == GPUALLOC_PINNED ? NULL : ga_context_primary(device);
+	ga_thread.lane = known->lane;
+	ga_thread.lane_pool = known->pool;
+	ga_thread.lane_stream = stream;
+	ga_thread.lane_device = known->device;
+	ga_thread.lane_epoch = known->epoch;
+}
+
+/* Lets an armed thread move between its streams without asking the driver about them again. */
+static bool recall(int device, void *stream, uint64_t key, uint64_t epoch)
+{
+	const struct ga_thread_record *record = ga_thread.record;
+
+	for (int i = 0; record && ga_thread.lane_epoch == epoch && i < GA_KNOWN_LANES; i++) {
+		const struct ga_known_lane *known = &record->known_lanes[i];
+
+		if (known->stream == key && known->device == device && known->epoch == epoch) {
+			switch_to(known, stream);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Remembers the lane for this thread's next calls, if nothing stands against it. */
+static void arm(int device, void *stream, uint64_t key, uint64_t epoch)
+{
+	struct ga_context *context = ga_context_primary(device);
+	struct ga_thread_record *record = ga_thread_record();
 
 	ga_thread.lane_epoch = GA_DISARMED;
-	if (!context || ga_switches.is_observed || ga_switches.fill != GA_FILL_NONE ||
+	if (!context || !record || ga_switches.is_observed || ga_switches.fill != GA_FILL_NONE ||
 	    ga_capture_is_open() || ga_graph_is_open() || !ga_context_pin(context))
 		return;
 
 	const struct ga_source *source = context->sources[GA_KIND_DEVICE];
-	if (source && !context->is_poisoned &&
-	    (ga_thread.lane = ga_pool_lane(source->pool, ask->stream, 0))) {
-		ga_thread.lane_pool = source->pool;
-		ga_thread.lane_stream = stream;
-		ga_thread.lane_device = device;
-		ga_thread.lane_epoch = epoch;
+	struct ga_lane *lane =
+		source && !context->is_poisoned ? ga_pool_lane(source->pool, key, 0) : NULL;
+	if (lane) {
+		struct ga_known_lane *known =
+			&record->known_lanes[record->lanes_learned++ % GA_KNOWN_LANES];
+
+		*known = (struct ga_known_lane){epoch, key, source->pool, lane, device};
+		switch_to(known, stream);
 	}
 	ga_context_unpin(context);
+}
+
+GA_INLINE uint64_t try_lane(size_t bytes)
+{
+	return ga_pool_try(ga_thread.lane_pool,
+			   &(struct ga_order){bytes, ga_thread.tag_site, ga_thread.lane, NULL});
 }
 
 static int add_use(uint64_t address, uint64_t stream, uint64_t graph)
@@ -53,6 +87,13 @@ static __attribute__((noinline)) int alloc_slowly(void **p, size_t bytes, int de
 		return ga_api_fail(-EINVAL, "the output pointer is NULL");
 
 	struct ga_ask ask = {.bytes = bytes, .stream = ga_stream_key(stream, false)};
+	const bool is_known = recall(device, stream, ask.stream, epoch);
+	const uint64_t hit = is_known && bytes ? try_lane(bytes) : 0;
+	if (hit) {
+		*p = (void *)hit;
+		return 0;
+	}
+
 	const int err = ga_api_allocate(&ask, device, &block);
 	if (err)
 		return err;
@@ -64,8 +105,8 @@ static __attribute__((noinline)) int alloc_slowly(void **p, size_t bytes, int de
 		gpualloc_free(block);
 		return ga_api_fail(-ENOMEM, "out of memory on the host, for the block's stream");
 	}
-	if (block)
-		arm(device, stream, &ask, epoch);
+	if (block && device != GPUALLOC_PINNED && !is_known)
+		arm(device, stream, ask.stream, epoch);
 	*p = block;
 	return 0;
 }
@@ -74,9 +115,7 @@ GA_EXPORT int gpualloc_alloc(void **p, size_t bytes, int device, void *stream)
 {
 	if (GA_LIKELY(ga_thread.lane_epoch == ga_epoch_now() && stream == ga_thread.lane_stream &&
 		      device == ga_thread.lane_device && bytes && p)) {
-		const uint64_t hit = ga_pool_try(
-			ga_thread.lane_pool,
-			&(struct ga_order){bytes, ga_thread.tag_site, ga_thread.lane, NULL});
+		const uint64_t hit = try_lane(bytes);
 
 		if (GA_LIKELY(hit)) {
 			*p = (void *)hit;

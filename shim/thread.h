@@ -8,7 +8,8 @@
 #define GA_DISARMED UINT64_MAX
 
 enum {
-	GA_ERROR_BYTES = 768
+	GA_ERROR_BYTES = 768,
+	GA_KNOWN_LANES = 16
 };
 
 /* How the fast path may free: peers, for one, need more than a wait for the current context. */
@@ -21,6 +22,15 @@ enum ga_fast_free {
 struct ga_cache_entry;
 struct ga_source;
 
+/* A lane that the thread has been armed for. It holds while ga_epoch equals `epoch`. */
+struct ga_known_lane {
+	uint64_t epoch;
+	uint64_t stream;
+	struct ga_pool *pool;
+	struct ga_lane *lane;
+	int device;
+};
+
 /* Outlives its thread and is reused, so that other threads may read `waits` at any time. */
 struct ga_thread_record {
 	_Alignas(64) _Atomic unsigned waits; /* in a call that an open capture would not survive */
@@ -28,6 +38,8 @@ struct ga_thread_record {
 	struct ga_thread_record *next;
 	struct ga_cache_entry *caches;
 	uint64_t own_stream; /* the key of its per-thread default stream */
+	struct ga_known_lane known_lanes[GA_KNOWN_LANES];
+	unsigned lanes_learned;
 	char error[GA_ERROR_BYTES];
 };
 
