@@ -197,14 +197,28 @@ static __attribute__((cold, noinline)) int refuse(const gpualloc_arena *a, size_
 			   bytes, align, size - ga_arena_used(&a->bump), size);
 }
 
+/* Apart for the same reason: the usual call, which wants a pointer, then tests for it once. */
+static __attribute__((noinline)) int alloc_offset(gpualloc_arena *a, size_t bytes, size_t align,
+						  const char *name, size_t *offset)
+{
+	uintptr_t address;
+	if (!offset || !ga_arena_take(&a->bump, bytes, align, &address))
+		return refuse(a, bytes, align, name, NULL, offset);
+	*offset = address - a->bump.base;
+	return 0;
+}
+
 GA_EXPORT int gpualloc_arena_alloc(gpualloc_arena *a, size_t bytes, size_t align, const char *name,
 				   void **p, size_t *offset)
 {
 	uintptr_t address;
-	if (!a || (!p && !offset) || !ga_arena_take(&a->bump, bytes, align, &address))
+	if (!a)
 		return refuse(a, bytes, align, name, p, offset);
-	if (p)
-		*p = (void *)address;
+	if (!p)
+		return alloc_offset(a, bytes, align, name, offset);
+	if (!ga_arena_take(&a->bump, bytes, align, &address))
+		return refuse(a, bytes, align, name, p, offset);
+	*p = (void *)address;
 	if (offset)
 		*offset = address - a->bump.base;
 	return 0;
