@@ -15,7 +15,7 @@ MIB = 1 << 20
 
 def environment(runtime, shim=True, **more):
     """These programs' RPATH beats LD_LIBRARY_PATH, so the simulated runtime is preloaded."""
-    env = {"PYTHONPATH": ROOT / "python/src", "OMP_NUM_THREADS": 1, **more}
+    env = {"PYTHONPATH": f"{ROOT}/python/src:{ROOT}/tests/support", "OMP_NUM_THREADS": 1, **more}
     if not gputest.REAL_GPU:
         preloads = [gputest.SHIM] * shim + [gputest.RUNTIME_DIR / f"libcudart.so.{runtime}"]
         env["LD_PRELOAD"] = ":".join(map(str, preloads))

@@ -5,6 +5,7 @@ import sys
 
 import gpualloc
 import torch
+from gputest import wait_until
 from rounds import pattern, pause, round_trips
 
 MIB = 1 << 20
@@ -126,8 +127,8 @@ def graph():
     assert holds(result, 1) and all(holds(tensor, 2) for tensor in bystanders)
 
     del source, result, bystanders, captured
-    torch.cuda.empty_cache()
-    assert reserved() <= 2 * MIB, reserved()  # The random generator keeps two small tensors.
+    # The driver reports a graph's death from a thread of its own.
+    wait_until(lambda: torch.cuda.empty_cache() or reserved() == 0, "the graph's memory")
 
 
 def too_late():

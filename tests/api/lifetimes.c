@@ -1,0 +1,218 @@
+/* Stream-ordered blocks as streams, threads and contexts come and go. */
+#include <pthread.h>
+
+#include "fixture.h"
+
+/* Destroys the reader's stream, and returns a new one, with the same handle if the driver will. */
+static CUstream replace_stream(struct reader *reader)
+{
+	CUstream old = reader->stream;
+	CHECK_OK(cuStreamDestroy(old));
+	reader->stream = NULL;
+	CUstream fresh = gpu_stream();
+	CHECK(fresh == old || !sim_present());
+	return fresh;
+}
+
+static void a_reused_handle_does_not_inherit_freed_blocks(void)
+{
+	start();
+	for (size_t bytes = SMALL; bytes <= LARGE; bytes *= LARGE / SMALL) {
+		CUstream stream = gpu_stream();
+		void *block = take(bytes, stream);
+		struct reader reader = hold_reader(block, bytes, stream);
+		CHECK_OK(gpualloc_free(block));
+		CHECK(!trample(block, bytes, replace_stream(&reader)));
+		CHECK(!trample_plain(block, bytes));
+		CHECK(reader_saw_data(&reader));
+	}
+}
+
+/* The thread remembers more streams than its last one. */
+static void a_reused_handle_is_new_to_a_thread_that_has_moved_on(void)
+{
+	CUstream other = start();
+	CUstream stream = gpu_stream();
+	void *block = take(LARGE, stream);
+	struct reader reader = hold_reader(block, LARGE, stream);
+	CHECK_OK(gpualloc_free(block));
+	take(SMALL, other);
+	CUstream fresh = replace_stream(&reader);
+	take(SMALL, other);
+	CHECK(!trample(block, LARGE, fresh));
+	CHECK(reader_saw_data(&reader));
+}
+
+static void a_block_outlives_its_stream(void)
+{
+	start();
+	for (size_t bytes = SMALL; bytes <= LARGE; bytes *= LARGE / SMALL) {
+		CUstream stream = gpu_stream();
+		void *block = take(bytes, stream);
+		struct reader reader = hold_reader(block, bytes, stream);
+		CUstream fresh = replace_stream(&reader);
+		CHECK_OK(gpualloc_free(block));
+		CHECK(!trample(block, bytes, fresh));
+		CHECK(!trample_plain(block, bytes));
+		CHECK(reader_saw_data(&reader));
+	}
+}
+
+static void a_block_outlives_a_recorded_stream(void)
+{
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	struct reader reader = hold_reader(block, LARGE, gpu_stream());
+	CHECK_OK(gpualloc_record_stream(block, reader.stream));
+	CUstream fresh = replace_stream(&reader);
+	CHECK_OK(gpualloc_free(block));
+	CHECK_OK(cuStreamSynchronize(fresh));
+	CHECK(!trample(block, LARGE, own));
+	CHECK(reader_saw_data(&reader));
+}
+
+static void short_lived_streams_leave_nothing_behind(void)
+{
+	start();
+	for (int i = 0; i < 200; i++) {
+		CUstream stream = gpu_stream();
+		void *early = take(SMALL, stream);
+		void *late = take(LARGE, stream);
+		CHECK_OK(gpualloc_free(early));
+		CHECK_OK(cuStreamDestroy(stream));
+		CHECK_OK(gpualloc_free(late));
+		CHECK_OK(cuCtxSynchronize());
+	}
+	/* Without a context-wide fence, only a wait for the device brings such segments back. */
+	if (gpu_symbol("cuCtxRecordEvent"))
+		CHECK_LE(statistic("num_device_alloc"), 8);
+	CHECK_OK(gpualloc_empty_cache(0));
+	CHECK_EQ(statistic("reserved_bytes.all.current"), 0);
+}
+
+static void *free_without_a_context(void *block)
+{
+	CUcontext current;
+	CHECK_OK(gpualloc_free(block));
+	CHECK_OK(cuCtxGetCurrent(&current));
+	CHECK_EQ(current, NULL);
+	return NULL;
+}
+
+static void another_thread_can_free(void)
+{
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	struct reader reader = hold_reader(block, LARGE, gpu_stream());
+	CHECK_OK(gpualloc_record_stream(block, reader.stream));
+	on_another_thread(free_without_a_context, block);
+	CHECK(!trample(block, LARGE, own));
+	CHECK(reader_saw_data(&reader));
+}
+
+static void the_first_call_needs_no_cuda_setup(void)
+{
+	void *block = take(SMALL, NULL);
+	gpu_open(0);
+	gpu_set(ADDRESS(block), SMALL, DATA);
+	CHECK(gpu_holds(ADDRESS(block), SMALL, DATA));
+}
+
+static void the_named_devices_primary_context_is_used(void)
+{
+	CUcontext primary = gpu_open(1);
+	CUcontext mine = gpu_create_context(0);
+	CUcontext seen;
+	void *block;
+	CHECK_OK(gpualloc_alloc(&block, SMALL, 1, NULL));
+	CHECK_OK(cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_CONTEXT, ADDRESS(block)));
+	CHECK_EQ(seen, primary);
+	CHECK_OK(cuCtxGetCurrent(&seen));
+	CHECK_EQ(seen, mine);
+
+	/* The program's own reference was not the last. */
+	CHECK_OK(cuDevicePrimaryCtxRelease(1));
+	CHECK_OK(cuCtxSetCurrent(primary));
+	gpu_set(ADDRESS(block), SMALL, DATA);
+	CHECK_OK(gpualloc_free(block));
+}
+
+static void a_reset_takes_the_blocks_and_streams_with_it(void)
+{
+	CUstream stream = start();
+	void *live = take(LARGE, stream);
+	void *pending = take(LARGE, stream);
+	CHECK_OK(gpualloc_record_stream(pending, gpu_stream()));
+	CHECK_OK(gpualloc_free(pending));
+	CHECK_OK(gpualloc_free(take(SMALL, stream)));
+	CHECK_OK(gpualloc_free(take(SMALL, NULL)));
+	CHECK_OK(cuDevicePrimaryCtxReset(0));
+	gpu_forget_kernels();
+	CHECK_EQ(gpualloc_free(live), -EINVAL);
+
+	void *first = take(SMALL, NULL);
+	stream = start();
+	gpu_set(ADDRESS(first), SMALL, DATA);
+	CHECK(!trample(first, SMALL, stream));
+	CHECK(gpu_holds(ADDRESS(first), SMALL, DATA));
+	churn_with_a_recorded_stream(stream, gpu_stream(), 3);
+}
+
+/* Each round hands a block from one of the thread's streams to the other, and frees it early. */
+static void *pipeline(void *argument)
+{
+	uint8_t mark = *(uint8_t *)argument;
+	CUstream streams[] = {start(), gpu_stream()};
+	CUevent filled;
+	CHECK_OK(cuEventCreate(&filled, CU_EVENT_DISABLE_TIMING));
+	char *copies = take_plain(100 * SMALL);
+	for (size_t i = 0; i < 100; i++) {
+		void *block = take(i % 5 ? SMALL : LARGE, streams[i % 2]);
+		CUstream other = streams[!(i % 2)];
+		CHECK_OK(gpu_fill(ADDRESS(block), SMALL, (uint8_t)(mark + i), streams[i % 2]));
+		CHECK_OK(cuEventRecord(filled, streams[i % 2]));
+		CHECK_OK(cuStreamWaitEvent(other, filled, 0));
+		CHECK_OK(gpu_copy(ADDRESS(copies + i * SMALL), ADDRESS(block), SMALL, other));
+		CHECK_OK(gpualloc_record_stream(block, other));
+		CHECK_OK(gpualloc_free(block));
+		if (i % 16 == 0)
+			CHECK_OK(gpualloc_free(take_plain(LARGE)));
+		if (i % 40 == 0)
+			CHECK_OK(gpualloc_empty_cache(0));
+	}
+	CHECK_OK(cuCtxSynchronize());
+	for (size_t i = 0; i < 100; i++)
+		CHECK(gpu_holds(ADDRESS(copies + i * SMALL), SMALL, (uint8_t)(mark + i)));
+	CHECK_OK(gpualloc_free(copies));
+	return NULL;
+}
+
+static void threads_share_the_pool(void)
+{
+	pthread_t threads[8];
+	uint8_t marks[COUNT_OF(threads)];
+	for (size_t i = 0; i < COUNT_OF(threads); i++) {
+		marks[i] = (uint8_t)(31 * i);
+		CHECK_OK(pthread_create(&threads[i], NULL, pipeline, &marks[i]));
+	}
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		CHECK_OK(pthread_join(threads[i], NULL));
+	CHECK_EQ(statistic("allocation.all.current"), 0);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test_case cases[] = {
+		TEST_CASE(a_reused_handle_does_not_inherit_freed_blocks),
+		TEST_CASE(a_reused_handle_is_new_to_a_thread_that_has_moved_on),
+		TEST_CASE(a_block_outlives_its_stream),
+		TEST_CASE(a_block_outlives_a_recorded_stream),
+		TEST_CASE(short_lived_streams_leave_nothing_behind),
+		TEST_CASE(another_thread_can_free),
+		TEST_CASE(the_first_call_needs_no_cuda_setup),
+		TEST_CASE(the_named_devices_primary_context_is_used),
+		TEST_CASE(a_reset_takes_the_blocks_and_streams_with_it),
+		TEST_CASE(threads_share_the_pool),
+	};
+	return test_main(argc, argv, cases, COUNT_OF(cases));
+}

@@ -1,0 +1,427 @@
+/* Stream-ordered allocation: who may have a freed block, and when. */
+#include "fixture.h"
+
+static void blocks_are_aligned_apart_and_usable(void)
+{
+	CUstream stream = start();
+	const size_t sizes[] = {1, 511, 513, 70000, MIB, MIB + 1, 5 * MIB + 3};
+	void *blocks[COUNT_OF(sizes)];
+	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+		blocks[i] = take(sizes[i], stream);
+		CHECK_EQ(ADDRESS(blocks[i]) % 512, 0);
+		CHECK_OK(gpu_fill(ADDRESS(blocks[i]), sizes[i], (uint8_t)(i + 1), stream));
+	}
+	CHECK_OK(cuStreamSynchronize(stream));
+	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+		CHECK(gpu_holds(ADDRESS(blocks[i]), sizes[i], (uint8_t)(i + 1)));
+		CHECK_OK(gpualloc_free(blocks[i]));
+	}
+	CHECK_EQ(statistic("allocated_bytes.all.current"), 0);
+}
+
+static void zero_bytes_is_null_and_null_is_freed(void)
+{
+	void *block = &block;
+	CHECK_OK(gpualloc_alloc(&block, 0, 0, start()));
+	CHECK_EQ(block, NULL);
+	CHECK_OK(gpualloc_free(NULL));
+}
+
+static void a_busy_stream_gets_its_own_block_back_at_once(void)
+{
+	CUstream stream = start();
+	for (size_t bytes = SMALL; bytes <= LARGE; bytes *= LARGE / SMALL) {
+		void *block = take(bytes, stream);
+		struct reader reader = hold_reader(block, bytes, stream);
+		CHECK_OK(gpualloc_free(block));
+		CHECK_EQ(take(bytes, stream), block);
+		CHECK_OK(gpu_fill(ADDRESS(block), bytes, JUNK, stream));
+		CHECK(reader_saw_data(&reader));
+	}
+}
+
+static uint64_t driver_calls(void)
+{
+	static const char *const counts[] = {"allocs",
+					     "frees",
+					     "waits",
+					     "fences",
+					     "cuCtxGetId",
+					     "cuCtxGetCurrent",
+					     "cuCtxPushCurrent_v2",
+					     "cuEventRecord",
+					     "cuEventQuery",
+					     "cuStreamIsCapturing",
+					     "cuStreamGetCtx"};
+	uint64_t total = 0;
+	for (size_t i = 0; i < COUNT_OF(counts); i++)
+		total += sim_count(counts[i]);
+	return total;
+}
+
+static void reuse_on_a_stream_makes_no_driver_call(void)
+{
+	CUstream stream = start();
+	for (size_t bytes = SMALL; bytes <= LARGE; bytes *= LARGE / SMALL) {
+		CHECK_OK(gpualloc_free(take(bytes, stream)));
+		uint64_t calls = driver_calls();
+		for (int i = 0; i < 10000; i++)
+			CHECK_OK(gpualloc_free(take(bytes, stream)));
+		/* The housekeeping thread makes a few of its own. */
+		CHECK_LE(driver_calls() - calls, 500);
+	}
+}
+
+static void check_alternating_makes_no_driver_call(bool keeps_a_block)
+{
+	CUstream streams[] = {start(), gpu_stream(), NULL};
+	for (size_t i = 0; keeps_a_block && i < COUNT_OF(streams); i++)
+		take(SMALL, streams[i]);
+	uint64_t calls = driver_calls();
+	for (size_t i = 0; i < 10000; i++)
+		CHECK_OK(gpualloc_free(take(SMALL, streams[i % COUNT_OF(streams)])));
+	CHECK_LE(driver_calls() - calls, 500);
+}
+
+static void reuse_on_alternating_streams_makes_no_driver_call(void)
+{
+	check_alternating_makes_no_driver_call(true);
+}
+
+static void idle_streams_do_not_pass_one_segment_round(void)
+{
+	check_alternating_makes_no_driver_call(false);
+}
+
+static void check_nobody_else_gets_a_busy_block(CUstream stream)
+{
+	for (size_t bytes = SMALL; bytes <= LARGE; bytes *= LARGE / SMALL) {
+		void *block = take(bytes, stream);
+		struct reader reader = hold_reader(block, bytes, stream);
+		CHECK_OK(gpualloc_free(block));
+		bool overlapped = trample(block, bytes, gpu_stream());
+		overlapped |= trample(block, bytes, NULL);
+		overlapped |= trample_plain(block, bytes);
+		CHECK(reader_saw_data(&reader));
+		CHECK(!overlapped);
+	}
+}
+
+static void nobody_else_gets_a_busy_block(void)
+{
+	check_nobody_else_gets_a_busy_block(start());
+}
+
+static void nobody_else_gets_a_busy_block_with_deferred_frees(void)
+{
+	command("set free=deferred");
+	check_nobody_else_gets_a_busy_block(start());
+}
+
+static void nobody_else_gets_a_busy_block_with_history_on(void)
+{
+	command("set history=1000");
+	check_nobody_else_gets_a_busy_block(start());
+}
+
+static void nobody_else_gets_a_busy_block_with_nothing_to_be_cached(void)
+{
+	command("set max_cached=0 split=off");
+	check_nobody_else_gets_a_busy_block(start());
+}
+
+static void nobody_else_gets_a_busy_block_with_the_cache_off(void)
+{
+	command("cache off");
+	check_nobody_else_gets_a_busy_block(start());
+}
+
+static void idle_blocks_move_to_other_streams(void)
+{
+	start();
+	for (int i = 0; i < 64; i++) {
+		CUstream stream = gpu_stream();
+		void *block = take(LARGE, stream);
+		CHECK_OK(gpu_fill(ADDRESS(block), LARGE, DATA, stream));
+		CHECK_OK(gpualloc_free(block));
+		CHECK_OK(cuCtxSynchronize());
+	}
+	CHECK_LE(statistic("num_device_alloc"), 8);
+}
+
+static void a_recorded_stream_keeps_the_block_from_its_own_stream(void)
+{
+	CUstream own = start();
+	for (size_t bytes = SMALL; bytes <= LARGE; bytes *= LARGE / SMALL) {
+		char *block = take(bytes, own);
+		struct reader reader = hold_reader(block, bytes, gpu_stream());
+		CHECK_OK(gpualloc_record_stream(block + bytes - 1, reader.stream));
+		CHECK_OK(gpualloc_free(block));
+		bool overlapped = trample(block, bytes, own) | trample_plain(block, bytes);
+		CHECK(reader_saw_data(&reader));
+		CHECK(!overlapped);
+	}
+}
+
+/* Shows that the test above can fail. */
+static void without_record_stream_the_data_is_lost(void)
+{
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	struct reader reader = hold_reader(block, LARGE, gpu_stream());
+	CHECK_OK(gpualloc_free(block));
+	CHECK(trample(block, LARGE, own));
+	CHECK(!reader_saw_data(&reader));
+}
+
+static void every_recorded_stream_must_pass(void)
+{
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	struct reader readers[6];
+	for (size_t i = 0; i < COUNT_OF(readers); i++) {
+		readers[i] = hold_reader(block, LARGE, gpu_stream());
+		CHECK_OK(gpualloc_record_stream(block, readers[i].stream));
+		CHECK_OK(gpualloc_record_stream(block, readers[i].stream));
+	}
+	CHECK_OK(gpualloc_free(block));
+	for (size_t i = 0; i < COUNT_OF(readers); i++) {
+		CHECK(!trample(block, LARGE, own));
+		CHECK(reader_saw_data(&readers[(i + 3) % COUNT_OF(readers)]));
+	}
+	CHECK(trample(block, LARGE, own));
+}
+
+static void the_blocks_own_stream_must_pass_as_well(void)
+{
+	CUstream own = start();
+	CUstream other = gpu_stream();
+	void *block = take(LARGE, own);
+	struct reader reader = hold_reader(block, LARGE, own);
+	CHECK_OK(gpualloc_record_stream(block, other));
+	CHECK_OK(gpualloc_free(block));
+	CHECK_OK(cuStreamSynchronize(other));
+	CHECK(!trample(block, LARGE, other));
+	CHECK(!trample_plain(block, LARGE));
+	CHECK(reader_saw_data(&reader));
+}
+
+static void work_queued_between_the_record_and_the_free_counts(void)
+{
+	CUstream own = start();
+	CUstream other = gpu_stream();
+	void *block = take(LARGE, own);
+	CHECK_OK(gpualloc_record_stream(block, other));
+	CHECK_OK(cuStreamSynchronize(other));
+	struct reader reader = hold_reader(block, LARGE, other);
+	CHECK_OK(gpualloc_free(block));
+	CHECK(!trample(block, LARGE, own));
+	CHECK(reader_saw_data(&reader));
+}
+
+static void recording_the_own_stream_delays_nothing(void)
+{
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	struct reader reader = hold_reader(block, LARGE, own);
+	CHECK_OK(gpualloc_record_stream(block, own));
+	CHECK_OK(gpualloc_free(block));
+	CHECK_EQ(take(LARGE, own), block);
+	CHECK(reader_saw_data(&reader));
+}
+
+static void a_stream_of_another_device_can_be_recorded(void)
+{
+	gpu_open(1);
+	gpu_load_kernels();
+	CUstream far = gpu_stream();
+	uint32_t *flag = gpu_flag();
+	CHECK_OK(gpu_wait_flag(flag, far));
+
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	CHECK_OK(gpualloc_record_stream(block, far));
+	CHECK_OK(gpualloc_free(block));
+	CHECK(!trample(block, LARGE, own));
+	gpu_raise(flag);
+}
+
+static void events_are_pooled(void)
+{
+	CUstream own = start();
+	churn_with_a_recorded_stream(own, gpu_stream(), 1000);
+	CHECK_GE(sim_count("cuEventRecord"), 1000);
+	CHECK_LE(sim_count("cuEventCreate"), 100);
+}
+
+static void a_slow_stream_holds_back_only_its_own_blocks(void)
+{
+	CUstream own = start();
+	void *block = take(LARGE, own);
+	struct reader slow = hold_reader(block, LARGE, gpu_stream());
+	CHECK_OK(gpualloc_record_stream(block, slow.stream));
+	CHECK_OK(gpualloc_free(block));
+
+	uint64_t before = statistic("num_device_alloc");
+	churn_with_a_recorded_stream(own, gpu_stream(), 1000);
+	CHECK_LE(statistic("num_device_alloc") - before, 3);
+	CHECK(reader_saw_data(&slow));
+}
+
+static void *trample_on_the_per_thread_stream(void *block)
+{
+	start();
+	CHECK(!trample(block, LARGE, CU_STREAM_PER_THREAD));
+	return NULL;
+}
+
+static void each_thread_has_its_own_per_thread_stream(void)
+{
+	start();
+	void *block = take(LARGE, CU_STREAM_PER_THREAD);
+	/* The reader fills the block on the legacy stream first, as that waits for this one. */
+	struct reader reader = hold_reader(block, LARGE, CU_STREAM_PER_THREAD);
+	CHECK_OK(gpualloc_free(block));
+	on_another_thread(trample_on_the_per_thread_stream, block);
+	CHECK(reader_saw_data(&reader));
+}
+
+/* Leaves a pending block that fills the room, with a slow read of it queued. */
+static void *fill_the_room_with_a_pending_block(CUstream own, CUstream reading)
+{
+	void *copy = take_plain(LARGE);
+	void *block = take(16 * LARGE, own);
+	gpu_set(ADDRESS(block), LARGE, DATA);
+	CHECK_OK(gpu_slow_copy(ADDRESS(copy), ADDRESS(block), LARGE, reading));
+	CHECK_OK(gpualloc_record_stream(block, reading));
+	CHECK_OK(gpualloc_free(block));
+	return copy;
+}
+
+static void check_out_of_memory_waits(CUstream own, CUstream reading, bool plain)
+{
+	void *copy = fill_the_room_with_a_pending_block(own, reading);
+	void *block = plain ? take_plain(16 * LARGE) : take(16 * LARGE, gpu_stream());
+	gpu_set(ADDRESS(block), 16 * LARGE, JUNK);
+	CHECK_OK(cuCtxSynchronize());
+	CHECK(gpu_holds(ADDRESS(copy), LARGE, DATA));
+	CHECK_EQ(statistic("num_ooms"), 0);
+	CHECK_OK(gpualloc_free(block));
+	CHECK_OK(gpualloc_free(copy));
+	CHECK_OK(gpualloc_empty_cache(0));
+}
+
+static void check_every_route_waits(CUstream own)
+{
+	check_out_of_memory_waits(own, gpu_stream(), false);
+	check_out_of_memory_waits(own, gpu_stream(), true);
+	check_out_of_memory_waits(own, own, false);
+	check_out_of_memory_waits(own, own, true);
+}
+
+static void at_the_limit_an_allocation_waits_for_pending_blocks(void)
+{
+	command("set max_reserved=100M");
+	check_every_route_waits(start());
+}
+
+static void on_a_full_device_an_allocation_waits_for_pending_blocks(void)
+{
+	CUstream own = start();
+	size_t free_bytes;
+	size_t total_bytes;
+	CHECK_OK(cuMemGetInfo(&free_bytes, &total_bytes));
+	sim_occupy(0, free_bytes - 100 * MIB);
+	check_every_route_waits(own);
+}
+
+static void a_pinned_block_waits_even_for_its_own_stream(void)
+{
+	CUstream stream = start();
+	void *block;
+	CHECK_OK(gpualloc_alloc(&block, MIB, GPUALLOC_PINNED, stream));
+	struct reader reader = hold_reader(block, MIB, stream);
+	CHECK_EQ(*(uint8_t *)block, DATA);
+	CHECK_OK(gpualloc_free(block));
+	for (int i = 0; i < 4; i++) {
+		void *next;
+		CHECK_OK(gpualloc_alloc(&next, MIB, GPUALLOC_PINNED, stream));
+		memset(next, JUNK, MIB);
+	}
+	CHECK(reader_saw_data(&reader));
+}
+
+static void pinned_blocks_are_reused_once_the_stream_has_passed(void)
+{
+	CUstream stream = start();
+	uint64_t calls;
+	for (int i = 0; i < 100; i++) {
+		void *block;
+		CHECK_OK(gpualloc_alloc(&block, LARGE, GPUALLOC_PINNED, stream));
+		CHECK_OK(gpualloc_free(block));
+		CHECK_OK(cuStreamSynchronize(stream));
+	}
+	CHECK_OK(gpualloc_stat(GPUALLOC_PINNED, "num_device_alloc", &calls));
+	CHECK(calls >= 1 && calls <= 3);
+}
+
+static CUresult free_through_the_interface(CUdeviceptr block)
+{
+	return gpualloc_free(POINTER(block)) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+static void check_the_free_waits(void *block, CUresult (*release)(CUdeviceptr))
+{
+	void *copy = take_plain(LARGE);
+	gpu_set(ADDRESS(block), LARGE, DATA);
+	CHECK_OK(gpu_slow_copy(ADDRESS(copy), ADDRESS(block), LARGE, gpu_stream()));
+	CHECK_OK(release(ADDRESS(block)));
+	CHECK(gpu_holds(ADDRESS(copy), LARGE, DATA));
+	CHECK_EQ(statistic("allocation.all.current"), 1);
+}
+
+static void a_plain_block_is_freed_as_cuda_would(void)
+{
+	start();
+	check_the_free_waits(take_plain(LARGE), free_through_the_interface);
+}
+
+static void cuda_can_free_a_stream_block(void)
+{
+	check_the_free_waits(take(LARGE, start()), cuMemFree);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test_case cases[] = {
+		TEST_CASE(blocks_are_aligned_apart_and_usable),
+		TEST_CASE(zero_bytes_is_null_and_null_is_freed),
+		TEST_CASE(a_busy_stream_gets_its_own_block_back_at_once),
+		TEST_CASE(reuse_on_a_stream_makes_no_driver_call),
+		TEST_CASE(reuse_on_alternating_streams_makes_no_driver_call),
+		TEST_CASE(idle_streams_do_not_pass_one_segment_round),
+		TEST_CASE(nobody_else_gets_a_busy_block),
+		TEST_CASE(nobody_else_gets_a_busy_block_with_deferred_frees),
+		TEST_CASE(nobody_else_gets_a_busy_block_with_history_on),
+		TEST_CASE(nobody_else_gets_a_busy_block_with_nothing_to_be_cached),
+		TEST_CASE(nobody_else_gets_a_busy_block_with_the_cache_off),
+		TEST_CASE(idle_blocks_move_to_other_streams),
+		TEST_CASE(a_recorded_stream_keeps_the_block_from_its_own_stream),
+		TEST_CASE(without_record_stream_the_data_is_lost),
+		TEST_CASE(every_recorded_stream_must_pass),
+		TEST_CASE(the_blocks_own_stream_must_pass_as_well),
+		TEST_CASE(work_queued_between_the_record_and_the_free_counts),
+		TEST_CASE(recording_the_own_stream_delays_nothing),
+		TEST_CASE(a_stream_of_another_device_can_be_recorded),
+		TEST_CASE(events_are_pooled),
+		TEST_CASE(a_slow_stream_holds_back_only_its_own_blocks),
+		TEST_CASE(each_thread_has_its_own_per_thread_stream),
+		TEST_CASE(at_the_limit_an_allocation_waits_for_pending_blocks),
+		TEST_CASE(on_a_full_device_an_allocation_waits_for_pending_blocks),
+		TEST_CASE(a_pinned_block_waits_even_for_its_own_stream),
+		TEST_CASE(pinned_blocks_are_reused_once_the_stream_has_passed),
+		TEST_CASE(a_plain_block_is_freed_as_cuda_would),
+		TEST_CASE(cuda_can_free_a_stream_block),
+	};
+	return test_main(argc, argv, cases, COUNT_OF(cases));
+}
