@@ -178,7 +178,7 @@ GA_EXPORT int gpualloc_arena_wrap(gpualloc_arena **a, const char *name, void *ba
 	return 0;
 }
 
-/* Works out why an allocation failed. It is apart so that the fast path needs no stack frame. */
+/* Works out why an allocation failed. */
 static __attribute__((cold, noinline)) int refuse(const gpualloc_arena *a, size_t bytes,
 						  size_t align, const char *name, void **p,
 						  const size_t *offset)
@@ -197,13 +197,13 @@ static __attribute__((cold, noinline)) int refuse(const gpualloc_arena *a, size_
 			   bytes, align, size - ga_arena_used(&a->bump), size);
 }
 
-/* Apart for the same reason: the usual call, which wants a pointer, then tests for it once. */
-static __attribute__((noinline)) int alloc_offset(gpualloc_arena *a, size_t bytes, size_t align,
-						  const char *name, size_t *offset)
+/* Serves a call that wants only the offset, and refuses all others. */
+static __attribute__((noinline)) int alloc_slowly(gpualloc_arena *a, size_t bytes, size_t align,
+						  const char *name, void **p, size_t *offset)
 {
 	uintptr_t address;
-	if (!offset || !ga_arena_take(&a->bump, bytes, align, &address))
-		return refuse(a, bytes, align, name, NULL, offset);
+	if (!a || p || !offset || !ga_arena_take(&a->bump, bytes, align, &address))
+		return refuse(a, bytes, align, name, p, offset);
 	*offset = address - a->bump.base;
 	return 0;
 }
@@ -212,12 +212,8 @@ GA_EXPORT int gpualloc_arena_alloc(gpualloc_arena *a, size_t bytes, size_t align
 				   void **p, size_t *offset)
 {
 	uintptr_t address;
-	if (!a)
-		return refuse(a, bytes, align, name, p, offset);
-	if (!p)
-		return alloc_offset(a, bytes, align, name, offset);
-	if (!ga_arena_take(&a->bump, bytes, align, &address))
-		return refuse(a, bytes, align, name, p, offset);
+	if (!a || !p || !ga_arena_take(&a->bump, bytes, align, &address))
+		return alloc_slowly(a, bytes, align, name, p, offset);
 	*p = (void *)address;
 	if (offset)
 		*offset = address - a->bump.base;
