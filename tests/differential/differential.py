@@ -120,6 +120,8 @@ def soak(profiles: list[str], first_seed: int, operations: int, total: int) -> i
             failures += 1
             print(error, flush=True)
         runs += 1
+        if runs % len(turns) == 0:
+            print(f"{done} of {total}", flush=True)
     print(f"{done} operations agreed; {failures} of {runs} runs from seed {first_seed} failed")
     return int(failures > 0 or done < total)
 
