@@ -13,7 +13,7 @@ import rig
 
 SIMULATED_RUNTIMES = ("11.0", "12", "13", "static")
 REAL_RUNTIMES = ("real-shared", "real-static")
-DIRECTIVES = ("SAYS", "MAY_SAY", "NOT_EMULATED")
+DIRECTIVES = ("SAYS", "MAY_SAY", "NOT_EMULATED", "WHOLE_DEVICE")
 
 
 def parse(variant: str) -> dict[str, str]:
@@ -25,12 +25,20 @@ def label(name: str, variant: str) -> str:
     return f"{name} ({' '.join(words)})" if words else name
 
 
+def needs_simulator(variant: str) -> bool:
+    return any(key.startswith("GPUSIM_") and key != "GPUSIM_DEVICES" for key in parse(variant))
+
+
+def libraries(program: Path) -> dict[str, str]:
+    return {"LD_LIBRARY_PATH": rig.real_runtime_path()} if "-real-" in program.name else {}
+
+
 def run_case(program: Path, name: str, variant: str) -> None:
-    env = parse(variant)
-    required, allowed, not_emulated = (env.pop(key, None) for key in DIRECTIVES)
+    env = parse(variant) | libraries(program)
+    required, allowed, not_emulated, _ = (env.pop(key, None) for key in DIRECTIVES)
     if not_emulated:
         rig.require_host()
-    if any(key.startswith("GPUSIM_") and key != "GPUSIM_DEVICES" for key in env):
+    if needs_simulator(variant):
         gputest.require_simulator()
 
     said = rig.messages(rig.compare([program, name], talkative=True, env=env).stderr)
@@ -39,9 +47,15 @@ def run_case(program: Path, name: str, variant: str) -> None:
     assert all(pattern and re.search(pattern, line) for line in said), "\n".join(said)
 
 
+def leave_out() -> None:
+    raise gputest.Skip("another variant stands for it on a GPU")
+
+
 def listing(program: Path) -> Iterator[tuple[str, str, str]]:
     """Each case's group, name and variant."""
-    for line in rig.run([program, "--list"], shim=False).stdout.splitlines():
+    for line in rig.run(
+        [program, "--list"], shim=False, env=libraries(program)
+    ).stdout.splitlines():
         file, name, variant = line.split("\t")
         yield Path(file).stem, name, variant
 
@@ -57,10 +71,16 @@ def programs() -> Iterator[tuple[Path, str]]:
             yield program, f"{runtime}: "
 
 
-def tests(wanted: Callable[[str], bool]) -> Iterator[tuple[str, Callable[[], object]]]:
+def tests(wanted: Callable[[str], bool]) -> Iterator[rig.Test]:
     for program, prefix in programs():
         if prefix and not wanted("runtime"):
             continue
+        covered = set()
         for group, name, variant in listing(program):
-            test = functools.partial(run_case, program, name, variant)
-            yield f"{group}/{prefix}{label(name, variant)}", test
+            run = functools.partial(run_case, program, name, variant)
+            if gputest.REAL_GPU and not needs_simulator(variant):
+                kind = (name, "deferred" in variant)
+                run = leave_out if kind in covered else run
+                covered.add(kind)
+            alone = gputest.REAL_GPU and "WHOLE_DEVICE" in variant
+            yield rig.Test(f"{group}/{prefix}{label(name, variant)}", run, alone)

@@ -8,9 +8,9 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gputest
 from gputest import BUILD, SHIM, Result, Skip
@@ -20,8 +20,14 @@ MIB = 1 << 20
 GIB = 1 << 30
 OUT_OF_MEMORY = 2
 PREFIX = "gpualloc: "
-TIMEOUT = float(os.environ.get("GPUTEST_TIMEOUT", gputest.TIMEOUT))
+TIMEOUT = float(os.environ.get("GPUTEST_TIMEOUT", "30" if gputest.REAL_GPU else "120"))
 EMULATOR = shlex.split(os.environ.get("GPUTEST_EMULATOR", ""))
+
+
+class Test(NamedTuple):
+    name: str
+    run: Callable[[], object]
+    alone: bool = False
 
 
 def built(name: str) -> Path:
@@ -33,6 +39,12 @@ def optional(name: str) -> Path:
     if not built(name).exists():
         raise Skip(f"{name} is not built")
     return built(name)
+
+
+def real_runtime_path() -> str:
+    """A library path that finds NVIDIA's runtime."""
+    folder = optional("real-runtime-folder").read_text().strip()
+    return ":".join(filter(None, [folder, os.environ.get("LD_LIBRARY_PATH")]))
 
 
 def require_host() -> None:
@@ -88,7 +100,7 @@ class Puppet(Program):
 
     def ask(self, *words: object) -> list[str]:
         self.send(" ".join(str(word) for word in words))
-        return self.readline().split()
+        return self.readline(TIMEOUT).split()
 
     def result(self, *words: object) -> int:
         """The reply's first number."""

@@ -299,7 +299,7 @@ CASE(free_in_a_capture_works_on_a_full_device, "GPUSIM_CAPACITY=64M" RUNS_OUT)
 	SAME(cuStreamEndCapture(stream, &graph));
 }
 
-CASE(allocation_in_a_capture_can_use_what_the_cache_holds, PLAIN)
+CASE(allocation_in_a_capture_can_use_what_the_cache_holds, WHOLE_DEVICE)
 {
 	CUdeviceptr block;
 

@@ -16,6 +16,7 @@
 /*
  * Defines a case, which runs once for each string after its name. A string holds NAME=VALUE words
  * for the environment. A GPUSIM_ word other than GPUSIM_DEVICES makes it need the simulator.
+ * A real GPU's time goes to the first variant, and to the first with deferred frees.
  */
 #define CASE(function, ...)                                                \
 	static void function(void);                                        \
@@ -44,6 +45,8 @@
 #define RUNS_OUT MAY_SAY("out of")
 /* For run.py: skipped under an emulator. */
 #define NOT_EMULATED " NOT_EMULATED=1"
+/* For run.py: on a real GPU, no other test may run meanwhile. */
+#define WHOLE_DEVICE " WHOLE_DEVICE=1"
 
 /* Prints a value, so that the two runs must agree on it whatever it is. */
 #define SAME(value) printf("%s: %lld\n", #value, (long long)(value))

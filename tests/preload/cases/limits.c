@@ -280,7 +280,7 @@ CASE(reserve_outlasts_the_idle_timeout_and_max_cached,
 	SHIM_GE(reserved_bytes(), 512 * MIB);
 }
 
-CASE(reserve_gives_way_to_a_request_that_needs_it, "GPUALLOC_RESERVE=50%")
+CASE(reserve_gives_way_to_a_request_that_needs_it, "GPUALLOC_RESERVE=50%" WHOLE_DEVICE)
 {
 	gpu_open(0);
 	size_t most = percent(90);

@@ -34,7 +34,8 @@ static void fill_cache(void)
 		release(blocks[i]);
 }
 
-CASE(allocation_flushes_and_retries, PLAIN, DEFERRED, DEFERRED NO_FENCES, SPLIT_OFF)
+CASE(allocation_flushes_and_retries, WHOLE_DEVICE, DEFERRED WHOLE_DEVICE, DEFERRED NO_FENCES,
+     SPLIT_OFF WHOLE_DEVICE)
 {
 	gpu_open(0);
 	fill_cache();
@@ -43,7 +44,7 @@ CASE(allocation_flushes_and_retries, PLAIN, DEFERRED, DEFERRED NO_FENCES, SPLIT_
 	SHIM_GE(statistic("num_alloc_retries"), 1);
 }
 
-CASE(pitched_allocation_flushes_and_retries, PLAIN)
+CASE(pitched_allocation_flushes_and_retries, WHOLE_DEVICE)
 {
 	CUdeviceptr image;
 	size_t pitch;
@@ -57,7 +58,7 @@ CASE(pitched_allocation_flushes_and_retries, PLAIN)
 	}
 }
 
-CASE(allocation_flushes_the_other_contexts_of_its_device, PLAIN, NO_CONTEXT_IDS)
+CASE(allocation_flushes_the_other_contexts_of_its_device, WHOLE_DEVICE, NO_CONTEXT_IDS)
 {
 	gpu_open(0);
 	fill_cache();
@@ -65,7 +66,7 @@ CASE(allocation_flushes_the_other_contexts_of_its_device, PLAIN, NO_CONTEXT_IDS)
 	allocate(percent(80));
 }
 
-CASE(out_of_memory_spares_the_caches_of_other_devices, TWO_DEVICES)
+CASE(out_of_memory_spares_the_caches_of_other_devices, TWO_DEVICES WHOLE_DEVICE)
 {
 	gpu_open(1);
 	churn(100 * MIB);
@@ -75,7 +76,7 @@ CASE(out_of_memory_spares_the_caches_of_other_devices, TWO_DEVICES)
 	SHIM_EQ(control_stat(1, "reserved_bytes.all.current"), 100 * MIB);
 }
 
-CASE(out_of_memory_reclaims_finished_blocks_then_waits_for_the_rest, PLAIN, NEVER_DONE)
+CASE(out_of_memory_reclaims_finished_blocks_then_waits_for_the_rest, WHOLE_DEVICE, NEVER_DONE)
 {
 	gpu_open(0);
 	CUstream slow = gpu_stream(), idle = gpu_stream();
@@ -108,14 +109,14 @@ static CUresult create_physical(size_t bytes)
 	return cuMemCreate(&handle, bytes, &properties, 0);
 }
 
-CASE(virtual_memory_gets_what_the_cache_held, PLAIN, DEFERRED)
+CASE(virtual_memory_gets_what_the_cache_held, WHOLE_DEVICE, DEFERRED WHOLE_DEVICE)
 {
 	gpu_open(0);
 	fill_cache();
 	CHECK_OK(create_physical(percent(50)));
 }
 
-CASE(virtual_memory_flushes_the_device_that_it_names, TWO_DEVICES)
+CASE(virtual_memory_flushes_the_device_that_it_names, TWO_DEVICES WHOLE_DEVICE)
 {
 	gpu_open(0);
 	fill_cache();
@@ -124,7 +125,7 @@ CASE(virtual_memory_flushes_the_device_that_it_names, TWO_DEVICES)
 	CHECK_OK(cuCtxSetCurrent(NULL));
 }
 
-CASE(stream_ordered_allocation_gets_what_the_cache_held, PLAIN)
+CASE(stream_ordered_allocation_gets_what_the_cache_held, WHOLE_DEVICE)
 {
 	CUdeviceptr pointer;
 

@@ -145,7 +145,8 @@ static void check_free_bytes(size_t expected)
 	CHECK_GE(free_bytes() + slack, expected);
 }
 
-CASE(free_bytes_include_the_cache_and_can_be_allocated, PLAIN, DEFERRED, SPLIT_OFF)
+CASE(free_bytes_include_the_cache_and_can_be_allocated, WHOLE_DEVICE, DEFERRED WHOLE_DEVICE,
+     SPLIT_OFF WHOLE_DEVICE)
 {
 	gpu_open(0);
 	size_t before = free_bytes();
@@ -157,7 +158,7 @@ CASE(free_bytes_include_the_cache_and_can_be_allocated, PLAIN, DEFERRED, SPLIT_O
 	release(allocate(free_bytes() / 100 * 95));
 }
 
-CASE(free_bytes_include_the_thread_caches, PLAIN)
+CASE(free_bytes_include_the_thread_caches, WHOLE_DEVICE)
 {
 	gpu_open(0);
 	size_t before = free_bytes();
@@ -184,7 +185,7 @@ CASE(free_bytes_leave_out_what_a_flush_cannot_release, PLAIN)
 	CHECK_EQ(promised, before - sim_count("used_bytes"));
 }
 
-CASE(free_bytes_count_the_caches_of_every_context_on_the_device, TWO_DEVICES)
+CASE(free_bytes_count_the_caches_of_every_context_on_the_device, TWO_DEVICES WHOLE_DEVICE)
 {
 	gpu_open(1);
 	churn(GIB);

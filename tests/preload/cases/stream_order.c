@@ -1,12 +1,16 @@
 /* Stream-ordered frees of pooled blocks, and memory that is not the pool's. */
 #include "memory.h"
 
+/* Gets a segment with no room to spare: the next such request reuses it, or is a miss. */
+#define ALONE_BYTES (200 * MIB)
+
 typedef CUresult free_async_fn(CUdeviceptr block, CUstream stream);
 
 /* Frees on `named`, which the call must understand as `meant`. */
 static void check_stream_order(const char *call, CUstream named, CUstream meant)
 {
 	free_async_fn *free_async = need_symbol(call);
+	CUdeviceptr misses[COUNT_OF(case_sizes)], *miss = misses;
 	CUstream other = gpu_stream();
 
 	FOR_EACH_SIZE (bytes) {
@@ -18,6 +22,8 @@ static void check_stream_order(const char *call, CUstream named, CUstream meant)
 		CHECK_OK(gpu_wait_flag(flag, meant));
 		CHECK_OK(gpu_fill(block, 4 * KIB, 1, meant));
 		CHECK_OK(free_async(block, named));
+		/* A miss makes the pool look for pending blocks that it may take back. */
+		*miss++ = allocate(ALONE_BYTES);
 		for (size_t i = 0; i < COUNT_OF(later); i++)
 			CHECK_OK(gpu_fill(later[i] = allocate(bytes), 4 * KIB, 2, other));
 		CHECK_OK(cuStreamSynchronize(other));
@@ -28,6 +34,8 @@ static void check_stream_order(const char *call, CUstream named, CUstream meant)
 			release(later[i]);
 		}
 	}
+	while (miss > misses)
+		release(*--miss);
 	flush();
 	SHIM_EQ(reserved_bytes(), 0);
 }
@@ -84,13 +92,13 @@ CASE(async_double_free_and_interior_pointer_are_refused, PLAIN)
 CASE(async_free_outlives_its_stream, PLAIN)
 {
 	gpu_open(0);
-	CUdeviceptr block = allocate(MIB);
+	CUdeviceptr block = allocate(ALONE_BYTES);
 	CUstream stream = gpu_stream();
 
 	CHECK_OK(gpu_slow_fill(block, MIB, 1, stream));
 	CHECK_OK(cuMemFreeAsync(block, stream));
 	CHECK_OK(cuStreamDestroy(stream));
-	CHECK_OK(gpu_fill(block = allocate(MIB), MIB, 2, gpu_stream()));
+	CHECK_OK(gpu_fill(block = allocate(ALONE_BYTES), MIB, 2, gpu_stream()));
 	synchronize();
 	CHECK(gpu_holds(block, MIB, 2));
 }
@@ -98,7 +106,7 @@ CASE(async_free_outlives_its_stream, PLAIN)
 CASE(async_free_on_another_devices_stream_is_ordered_there, TWO_DEVICES)
 {
 	CUcontext owner = gpu_open(0);
-	CUdeviceptr block = allocate(MIB);
+	CUdeviceptr block = allocate(ALONE_BYTES);
 	CUcontext peer = gpu_open(1);
 	CUstream stream = gpu_stream();
 
@@ -107,7 +115,7 @@ CASE(async_free_on_another_devices_stream_is_ordered_there, TWO_DEVICES)
 	CHECK_OK(gpu_slow_fill(block, MIB, 1, stream));
 	SAME(cuMemFreeAsync(block, stream));
 	CHECK_OK(cuCtxSetCurrent(owner));
-	block = allocate_filled(MIB, 2);
+	gpu_set(block = allocate(ALONE_BYTES), MIB, 2);
 	CHECK_OK(cuCtxSetCurrent(peer));
 	synchronize();
 	CHECK(gpu_holds(block, MIB, 2));

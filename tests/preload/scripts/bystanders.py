@@ -4,7 +4,9 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import gputest
 import rig
 from gputest import SHIM
 
@@ -56,7 +58,7 @@ def test_cuda_program_that_allocates_nothing_gains_no_thread_file_or_output():
                 puppet.do("available")
                 puppet.do("reset")
                 puppet.do("free", 0)
-                proc = rig.Path(f"/proc/{puppet.pid}")
+                proc = Path(f"/proc/{puppet.pid}")
                 counts.append([len(list((proc / name).iterdir())) for name in ("task", "fd")])
                 assert not puppet.finish().check().stderr
         assert counts[0] == counts[1]
@@ -78,7 +80,7 @@ def test_sh_has_the_same_threads_and_descriptors():
         with rig.Program([rig.require_tool("sh")], shim=shim, driver=False) as program:
             program.send("echo ready")
             program.readline()
-            proc = rig.Path(f"/proc/{program.pid}")
+            proc = Path(f"/proc/{program.pid}")
             counts.append([len(list((proc / name).iterdir())) for name in ("task", "fd")])
     assert counts[0] == counts[1]
 
@@ -113,7 +115,7 @@ def test_gcc_builds_the_same_program():
 
 def test_shim_needs_only_public_parts_of_glibc():
     if not shutil.which("readelf"):
-        raise rig.Skip("readelf is not installed")
+        raise gputest.Skip("readelf is not installed")
     command = ["readelf", "--wide", "--dynamic", "--version-info", SHIM]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     needed = re.findall(r"\(NEEDED\).*\[(.*)\]", text)

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import stat
+from pathlib import Path
 
 import gputest
 import rig
@@ -156,7 +157,7 @@ def test_folder_of_another_user_is_not_used():
         try:
             os.chown(folder, NOBODY, NOBODY)
         except OSError:
-            raise rig.Skip("needs root") from None
+            raise gputest.Skip("needs root") from None
         check_cache_works_without_a_socket(folder, "belong|own")
 
 
@@ -247,7 +248,7 @@ def test_requests_leak_no_descriptor():
 
         def count_descriptors():
             # A thread may have a table of its own.
-            return len(list(rig.Path(f"/proc/{puppet.pid}/task").glob("*/fd/*")))
+            return len(list(Path(f"/proc/{puppet.pid}/task").glob("*/fd/*")))
 
         before = count_descriptors()
         for request in (b"stats\n", b"nonsense\n", b"", b"empty-cache\n") * 25:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import stat
+from pathlib import Path
 
 import gputest
 import rig
@@ -196,7 +197,7 @@ def test_import_can_be_repeated_after_the_importers_reset():
 
 
 def records(puppet):
-    return list(rig.Path("/dev/shm").glob(f"gpualloc-ipc-{puppet.pid}-*"))
+    return list(Path("/dev/shm").glob(f"gpualloc-ipc-{puppet.pid}-*"))
 
 
 def test_record_is_private_and_goes_with_its_segment_context_or_process():

@@ -109,7 +109,7 @@ def find_library(name):
     command = [rig.require_tool("gcc"), f"-print-file-name={name}"]
     path = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     if path == name:
-        raise rig.Skip(f"{name} is not installed")
+        raise gputest.Skip(f"{name} is not installed")
     return path
 
 
@@ -222,7 +222,7 @@ def test_simulated_runtimes_fail_as_natively_with_no_driver_or_no_device():
 def real_runtime_options():
     """Leaves the simulator's runtimes out of reach, and hides any real device."""
     rig.require_host()
-    folder = rig.optional("real-runtime-folder").read_text().strip()
+    folder = rig.real_runtime_path()
     return {"env": {"LD_LIBRARY_PATH": folder, "GPUSIM_DEVICES": 0, "CUDA_VISIBLE_DEVICES": ""}}
 
 
