@@ -20,6 +20,8 @@ CLANG_FORMAT = "clang-format-14"
 CLANG_TIDY = "clang-tidy-14"
 SOURCES = {".c", ".cc", ".cpp", ".cu"}
 HEADERS = {".h", ".hpp", ".cuh"}
+# A test is one long path of checks, on which the analyser's default budget would take minutes.
+SHALLOW_ANALYSIS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=20000"]
 TYPED_FOLDERS = ("python", "tools")
 TIDY_NOISE = re.compile(r"^\d+ (warning|error)s? .*generated.*\n", re.MULTILINE)
 
@@ -115,6 +117,8 @@ def tidy_jobs(files: list[Path]) -> list[Job]:
         if reason := untidy_reason(path, flags):
             skip(f"clang-tidy {path}", reason)
             continue
+        if path.parts[0] == "tests":
+            flags += SHALLOW_ANALYSIS
         jobs.append(Job(f"clang-tidy {path}", [CLANG_TIDY, "--quiet", str(path), "--", *flags]))
     return jobs
 
