@@ -188,7 +188,7 @@ static void destroy_after_a_reset_frees_nobody_elses_block(void)
 
 enum {
 	THREADS = 8,
-	ROUNDS = 50000
+	ROUNDS = 1000000
 };
 
 static void *count_in_own_slots(void *arena)

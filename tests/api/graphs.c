@@ -360,21 +360,31 @@ static void a_release_does_not_wait_but_reuse_does(void)
 	CHECK(gpu_holds(ADDRESS(work.result), LARGE, DATA));
 }
 
-static void a_live_block_survives_the_release(void)
+static void *outlive_a_pool(CUstream stream)
 {
-	CUstream stream = start();
 	gpualloc_graph *pool = NULL;
 	CHECK_OK(gpualloc_graph_begin(&pool, stream));
 	void *block = take(SMALL, stream);
 	CHECK_OK(gpualloc_graph_end(pool));
 	CHECK_OK(gpualloc_graph_release(pool));
-	CHECK_OK(gpualloc_empty_cache(0));
+	CHECK(!everything_is_released());
+	return block;
+}
 
+static void a_live_block_survives_the_release(void)
+{
+	CUstream stream = start();
+	void *block = outlive_a_pool(stream);
 	struct reader reader = hold_reader(block, SMALL, stream);
 	CHECK_OK(gpualloc_free(block));
 	CHECK(!trample(block, SMALL, gpu_stream()));
+	CHECK(!trample_plain(block, SMALL));
 	CHECK(reader_saw_data(&reader));
-	CHECK_OK(gpualloc_free(reader.copy));
+}
+
+static void its_memory_comes_back_with_its_free(void)
+{
+	CHECK_OK(gpualloc_free(outlive_a_pool(start())));
 	CHECK(everything_is_released());
 }
 
@@ -445,6 +455,7 @@ int main(int argc, char **argv)
 		TEST_CASE(separate_pools_share_nothing),
 		TEST_CASE(a_release_does_not_wait_but_reuse_does),
 		TEST_CASE(a_live_block_survives_the_release),
+		TEST_CASE(its_memory_comes_back_with_its_free),
 		TEST_CASE(an_unannounced_pool_ends_with_its_graph),
 		TEST_CASE(a_pool_can_be_released_after_a_reset),
 		TEST_CASE(calls_out_of_order_are_refused),

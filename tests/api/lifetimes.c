@@ -162,15 +162,15 @@ static void a_reset_takes_the_blocks_and_streams_with_it(void)
 static void *pipeline(void *argument)
 {
 	uint8_t mark = *(uint8_t *)argument;
-	CUstream streams[] = {start(), gpu_stream()};
+	CUstream own = start();
+	CUstream other = gpu_stream();
 	CUevent filled;
 	CHECK_OK(cuEventCreate(&filled, CU_EVENT_DISABLE_TIMING));
 	char *copies = take_plain(100 * SMALL);
 	for (size_t i = 0; i < 100; i++) {
-		void *block = take(i % 5 ? SMALL : LARGE, streams[i % 2]);
-		CUstream other = streams[!(i % 2)];
-		CHECK_OK(gpu_fill(ADDRESS(block), SMALL, (uint8_t)(mark + i), streams[i % 2]));
-		CHECK_OK(cuEventRecord(filled, streams[i % 2]));
+		void *block = take(i % 5 ? SMALL : LARGE, own);
+		CHECK_OK(gpu_fill(ADDRESS(block), SMALL, (uint8_t)(mark + i), own));
+		CHECK_OK(cuEventRecord(filled, own));
 		CHECK_OK(cuStreamWaitEvent(other, filled, 0));
 		CHECK_OK(gpu_copy(ADDRESS(copies + i * SMALL), ADDRESS(block), SMALL, other));
 		CHECK_OK(gpualloc_record_stream(block, other));

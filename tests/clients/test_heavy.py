@@ -87,6 +87,10 @@ def test_torch_graphs_keep_their_memory():
     run_torch("graph")
 
 
+def test_torch_refuses_what_the_manual_says():
+    run_torch("unsupported")
+
+
 def test_torch_set_up_too_late_is_refused():
     run_torch("too_late")
 
@@ -109,6 +113,16 @@ def run_llama(model, shim):
     result = gputest.run(command, shim=shim, env=environment("12", shim, GPUSIM_LOG=1))
     runs = [(run["backends"], run["n_prompt"], run["n_gen"]) for run in json.loads(result.stdout)]
     return runs, result
+
+
+def test_the_manuals_examples_print_what_it_says():
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    assert len(examples) == 2
+    for example, name, runtime in zip(examples, ("torch", "cupy"), ("12", "11.0")):
+        need(name)
+        command = [INSTALLED / name / "bin/python", "-c", example]
+        result = gputest.run(command, env=environment(runtime))
+        assert example.endswith(f"# {result.stdout}"), result
 
 
 def allocations_in_captures(result):

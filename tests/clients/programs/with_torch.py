@@ -131,6 +131,21 @@ def graph():
     wait_until(lambda: torch.cuda.empty_cache() or reserved() == 0, "the graph's memory")
 
 
+def unsupported():
+    """What the manual says that PyTorch refuses."""
+    gpualloc.use_with_torch()
+    tensor = empty(1)
+    for function in (
+        torch.cuda.memory_stats,
+        torch.cuda.memory_allocated,
+        torch.cuda.reset_peak_memory_stats,
+        torch.cuda.memory_snapshot,
+        torch.cuda.memory._record_memory_history,
+        tensor.untyped_storage()._share_cuda_,
+    ):
+        assert "support" in refusal(function), function
+
+
 def too_late():
     empty(1)
     assert "before PyTorch first uses CUDA" in refusal(gpualloc.use_with_torch)
