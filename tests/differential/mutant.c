@@ -39,10 +39,9 @@ struct ga_source *__wrap_ga_source_for(struct ga_context *context, unsigned kind
 	return __real_ga_source_for(context, kind);
 }
 
-void __wrap_ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach)
+bool __wrap_ga_context_wait_for_others(const struct ga_context *owner, enum ga_reach reach)
 {
-	if (!is_mutant("no-wait-for-peers"))
-		__real_ga_context_wait_for_others(owner, reach);
+	return is_mutant("no-wait-for-peers") || __real_ga_context_wait_for_others(owner, reach);
 }
 
 int __wrap_ga_fence_check(struct ga_fence *fence, bool wait)
