@@ -18,7 +18,8 @@ struct ga_lane {
 	bool is_capturing;
 	bool is_in_batch;
 	uint64_t closed_serial;
-	uint64_t fenced_serial; /* its batch's fence covers what was freed up to here */
+	uint64_t fenced_serial;	  /* its batch's fence covers what was freed up to here */
+	uint64_t spared_until_ms; /* misses leave its idle segments alone */
 	struct ga_lane *next_in_batch;
 	struct ga_block *held; /* freed during the capture, but used by other streams in it */
 	struct ga_block *held_for_life; /* freed, but every replay of the graph uses it */

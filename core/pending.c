@@ -247,23 +247,27 @@ static bool wait_for_oldest(struct ga_pool *pool)
 	return poll(pool, queue, true);
 }
 
-static struct ga_lane *lane_wanting_fence(struct ga_pool *pool, uint64_t before_serial)
+static struct ga_lane *lane_wanting_fence(struct ga_pool *pool, uint64_t before_serial,
+					  bool is_eager)
 {
 	GA_EACH (lane, &pool->lanes, struct ga_lane, link)
-		if (ga_lane_wants_fence(lane) && lane->fenced_serial < before_serial)
+		if (ga_lane_wants_fence(lane) && lane->fenced_serial < before_serial &&
+		    (is_eager || pool->now_ms >= lane->spared_until_ms))
 			return lane;
 	return NULL;
 }
 
-static void fence_lanes(struct ga_pool *pool)
+/* A miss takes from a lane once a tick, or streams that take turns would pass one segment round. */
+static void fence_lanes(struct ga_pool *pool, bool is_eager)
 {
 	const uint64_t start = ++pool->serial;
 
-	for (struct ga_lane *lane; (lane = lane_wanting_fence(pool, start));) {
+	for (struct ga_lane *lane; (lane = lane_wanting_fence(pool, start, is_eager));) {
 		struct ga_batch batch = {0};
 		const uint64_t stream = lane->stream;
 
 		ga_batch_add_lane(&batch, lane, pool->serial);
+		lane->spared_until_ms = pool->now_ms + 1;
 		lane->recording++;
 		fence(pool, &batch, &stream, 1);
 		lane->recording--;
@@ -276,7 +280,7 @@ int ga_pending_collect(struct ga_pool *pool, bool is_eager)
 
 	poll_all(pool);
 	const uint64_t before = pool->serial + 1;
-	fence_lanes(pool);
+	fence_lanes(pool, is_eager);
 	if (is_eager || pool->pending.open.lanes || is_filled(pool, 2))
 		err = fence_open(pool);
 	/* A fence on an idle stream passes at once. */
@@ -331,7 +335,7 @@ int ga_pending_settle(struct ga_pool *pool)
 
 	/* Retired blocks may have left a lane's segments idle, and those need a wait of their own.
 	 */
-	if (!err && (pool->pending.open.lanes || lane_wanting_fence(pool, UINT64_MAX)))
+	if (!err && (pool->pending.open.lanes || lane_wanting_fence(pool, UINT64_MAX, true)))
 		return settle_once(pool);
 	return err;
 }
