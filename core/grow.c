@@ -186,8 +186,10 @@ static int rescue_once(struct ga_pool *pool, struct attempt *attempt)
 	if (err != -ENOMEM)
 		return err;
 
-	ga_pending_settle(pool);
+	const bool cannot_wait = ga_pending_settle(pool) == -EBUSY;
 	ga_pool_gather(pool);
+	if (cannot_wait)
+		ga_pending_abandon(pool);
 	if (reuse(pool, attempt))
 		return 0;
 	err = release_and_grow(pool, attempt);

@@ -90,12 +90,17 @@ int ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t strea
 	return err;
 }
 
-/* Its segments rejoin the common heap after a fence over everything. */
-static void close_lane(struct ga_pool *pool, struct ga_lane *lane)
+/*
+ * Its segments rejoin the common heap after a last fence: on its stream if `may_fence`, which drops
+ * the lock, and otherwise over everything.
+ */
+static void close_lane(struct ga_pool *pool, struct ga_lane *lane, bool may_fence)
 {
 	lane->is_closed = true;
 	lane->closed_serial = ++pool->serial;
-	if (!lane->is_in_batch)
+	if (!lane->is_in_batch && may_fence)
+		ga_pending_fence_lane(pool, lane);
+	else if (!lane->is_in_batch)
 		ga_batch_add_lane(&pool->pending.open, lane, pool->serial);
 	ga_lane_unref(pool, lane);
 }
@@ -108,8 +113,9 @@ static bool is_being_recorded(struct ga_pool *pool, uint64_t stream)
 	return false;
 }
 
-bool ga_pool_close_stream(struct ga_pool *pool, uint64_t stream)
+bool ga_pool_close_stream(struct ga_pool *pool, uint64_t stream, bool may_fence)
 {
+	struct ga_lane *own = NULL;
 	bool found = false;
 
 	ga_pool_enter(pool);
@@ -122,8 +128,10 @@ bool ga_pool_close_stream(struct ga_pool *pool, uint64_t stream)
 		if (lane->graph)
 			lane->stream = 0;
 		else
-			close_lane(pool, lane);
+			own = lane;
 	}
+	if (own)
+		close_lane(pool, own, may_fence);
 	while (is_being_recorded(pool, stream)) {
 		ga_unlock(&pool->lock);
 		ga_nap();
@@ -150,7 +158,7 @@ void ga_pool_end_graph(struct ga_pool *pool, uint64_t graph, bool is_dead)
 			continue;
 		ga_pending_defer_list(pool, lane->held_for_life);
 		lane->held_for_life = NULL;
-		close_lane(pool, lane);
+		close_lane(pool, lane, false);
 	}
 	ga_unlock(&pool->lock);
 }

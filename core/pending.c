@@ -257,20 +257,25 @@ static struct ga_lane *lane_wanting_fence(struct ga_pool *pool, uint64_t before_
 	return NULL;
 }
 
+void ga_pending_fence_lane(struct ga_pool *pool, struct ga_lane *lane)
+{
+	struct ga_batch batch = {0};
+	const uint64_t stream = lane->stream;
+
+	ga_batch_add_lane(&batch, lane, pool->serial);
+	lane->recording++;
+	fence(pool, &batch, &stream, 1);
+	lane->recording--;
+}
+
 /* A miss takes from a lane once a tick, or streams that take turns would pass one segment round. */
 static void fence_lanes(struct ga_pool *pool, bool is_eager)
 {
 	const uint64_t start = ++pool->serial;
 
 	for (struct ga_lane *lane; (lane = lane_wanting_fence(pool, start, is_eager));) {
-		struct ga_batch batch = {0};
-		const uint64_t stream = lane->stream;
-
-		ga_batch_add_lane(&batch, lane, pool->serial);
 		lane->spared_until_ms = pool->now_ms + 1;
-		lane->recording++;
-		fence(pool, &batch, &stream, 1);
-		lane->recording--;
+		ga_pending_fence_lane(pool, lane);
 	}
 }
 
@@ -338,6 +343,36 @@ int ga_pending_settle(struct ga_pool *pool)
 	if (!err && (pool->pending.open.lanes || lane_wanting_fence(pool, UINT64_MAX, true)))
 		return settle_once(pool);
 	return err;
+}
+
+static void abandon_sealed(struct ga_pool *pool, struct ga_batch *batch)
+{
+	for (struct ga_block **slot = &batch->blocks; *slot;) {
+		struct ga_block *block = *slot;
+
+		if (!ga_segment_is_sealed(block->segment)) {
+			slot = &block->link;
+			continue;
+		}
+		*slot = block->link;
+		batch->count--;
+		batch->bytes -= block->size;
+		pool->pending.bytes -= block->size;
+		ga_pool_complete_free(pool, block);
+	}
+}
+
+void ga_pending_abandon(struct ga_pool *pool)
+{
+	GA_EACH_SEGMENT (segment, pool)
+		if (!segment->heap->lane && !ga_segment_is_idle(segment) &&
+		    ga_segment_awaits_only_work(segment))
+			ga_segment_seal(pool, segment);
+
+	abandon_sealed(pool, &pool->pending.open);
+	for (struct ga_queue *queue = pool->pending.queues; queue; queue = queue->next)
+		for (struct ga_batch *batch = queue->first; batch; batch = batch->next)
+			abandon_sealed(pool, batch);
 }
 
 void ga_pending_clear(struct ga_pool *pool)

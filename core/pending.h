@@ -40,5 +40,12 @@ void ga_pending_defer_list(struct ga_pool *pool, struct ga_block *blocks);
 /* Drop the lock. With `is_eager` even a small open batch gets its fence. */
 int ga_pending_collect(struct ga_pool *pool, bool is_eager);
 int ga_pending_settle(struct ga_pool *pool);
+/*
+ * For when no wait is possible: seals each segment that holds only pending blocks and lets those
+ * go, so that it can be released but never reused. The device's own free then makes that safe.
+ */
+void ga_pending_abandon(struct ga_pool *pool);
+/* Puts a lane behind a fence on its own stream. Drops the lock. */
+void ga_pending_fence_lane(struct ga_pool *pool, struct ga_lane *lane);
 /* Drops every batch and fence, without touching the blocks and lanes in them. */
 void ga_pending_clear(struct ga_pool *pool);

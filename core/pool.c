@@ -169,6 +169,16 @@ static bool mark(struct ga_block *block)
 	       atomic_compare_exchange_strong(&block->key, &key, key | GA_MARKED);
 }
 
+static void seal_for_export(struct ga_pool *pool, struct ga_segment *segment)
+{
+	ga_segment_seal(pool, segment);
+	ga_pool_gather(pool);
+
+	/* A program that exports each new block would otherwise strand a segment every time. */
+	if (pool->stranded_bytes > ga_max(pool->placement.capacity / 128, 4 * GA_PAGE_BYTES))
+		pool->takes_whole = true;
+}
+
 int ga_pool_look(struct ga_pool *pool, uint64_t address, enum ga_look how,
 		 struct ga_block_info *info)
 {
@@ -190,7 +200,7 @@ int ga_pool_look(struct ga_pool *pool, uint64_t address, enum ga_look how,
 			.is_direct = block->segment->kind == GA_DIRECT,
 		};
 		if (how == GA_LOOK_SEAL && block->id)
-			ga_segment_seal(pool, block->segment);
+			seal_for_export(pool, block->segment);
 	}
 	ga_unlock(&pool->lock);
 	return err;
@@ -203,12 +213,9 @@ static uint64_t releasable_when_settled(const struct ga_pool *pool)
 
 	GA_EACH_SEGMENT (segment, pool) {
 		const struct ga_lane *lane = segment->heap->lane;
-		const struct ga_block *block = segment->first;
 
-		while (block &&
-		       (ga_block_state(block) == GA_FREE || ga_block_state(block) == GA_PENDING))
-			block = block->next;
-		if (!block && !(lane && lane->graph && !lane->is_closed))
+		if (ga_segment_awaits_only_work(segment) &&
+		    !(lane && lane->graph && !lane->is_closed))
 			bytes += segment->size;
 	}
 	return bytes;

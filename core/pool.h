@@ -125,8 +125,9 @@ struct ga_lane *ga_pool_lane(struct ga_pool *pool, uint64_t stream, uint64_t gra
  */
 int ga_pool_record_stream(struct ga_pool *pool, uint64_t address, uint64_t stream, uint64_t graph);
 /* Call before the stream is destroyed; it is never named to the device afterwards. Returns
- * whether it had a lane. */
-bool ga_pool_close_stream(struct ga_pool *pool, uint64_t stream);
+ * whether it had a lane. Device, if `may_fence`.
+ */
+bool ga_pool_close_stream(struct ga_pool *pool, uint64_t stream, bool may_fence);
 /* The graph's capture is over. With `is_dead` it will never run again either. */
 void ga_pool_end_graph(struct ga_pool *pool, uint64_t graph, bool is_dead);
 

@@ -79,7 +79,10 @@ void ga_segment_shelve(struct ga_pool *pool, struct ga_segment *segment, struct 
 void ga_segment_unshelve(struct ga_pool *pool, struct ga_segment *segment);
 /* Moves a segment, with its holes, to another heap. */
 void ga_segment_move(struct ga_pool *pool, struct ga_segment *segment, struct ga_heap *heap);
+/* It must not be idle. Its blocks in thread caches are left for the caller to gather. */
 void ga_segment_seal(struct ga_pool *pool, struct ga_segment *segment);
+/* Whether it would be idle once its pending blocks came back. */
+bool ga_segment_awaits_only_work(const struct ga_segment *segment);
 struct ga_segment *ga_segment_find(const struct ga_pool *pool, uint64_t address);
 /* The live block that holds `address`. Errors as for ga_pool_claim. */
 int ga_segment_find_live(const struct ga_pool *pool, uint64_t address, struct ga_block **out);

@@ -164,11 +164,15 @@ void ga_segment_seal(struct ga_pool *pool, struct ga_segment *segment)
 		ga_heap_remove_hole(segment->heap, block, segment->kind == GA_PAGE);
 		pool->stranded_bytes += block->size;
 	}
-	ga_pool_gather(pool);
+}
 
-	/* A program that exports each new block would otherwise strand a segment every time. */
-	if (pool->stranded_bytes > ga_max(pool->placement.capacity / 128, 4 * GA_PAGE_BYTES))
-		pool->takes_whole = true;
+bool ga_segment_awaits_only_work(const struct ga_segment *segment)
+{
+	const struct ga_block *block = segment->first;
+
+	while (block && (ga_block_state(block) == GA_FREE || ga_block_state(block) == GA_PENDING))
+		block = block->next;
+	return !block;
 }
 
 struct ga_segment *ga_segment_find(const struct ga_pool *pool, uint64_t address)

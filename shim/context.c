@@ -41,6 +41,11 @@ void ga_context_unpin(struct ga_context *context)
 	context->use--;
 }
 
+bool ga_context_is_closing(const struct ga_context *context)
+{
+	return context->use & CLOSING;
+}
+
 bool ga_context_close(struct ga_context *context)
 {
 	for (unsigned use = OPEN; !atomic_compare_exchange_strong(&context->use, &use, CLOSING);

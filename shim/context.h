@@ -52,6 +52,7 @@ extern GA_HIDDEN _Atomic size_t ga_context_count;
 /* Waits out a teardown in progress. Returns false for an unused slot. */
 bool ga_context_pin(struct ga_context *context);
 void ga_context_unpin(struct ga_context *context);
+bool ga_context_is_closing(const struct ga_context *context);
 /* Waits until there are no pins, and keeps them out. Returns false for an unused slot. */
 bool ga_context_close(struct ga_context *context);
 /* Ends a close. With `is_gone`, what it held is forgotten, and unless primary, so is the record. */

@@ -103,7 +103,7 @@ static CUresult destroy_stream(enum ga_function function, CUstream stream)
 	const bool is_real = (uintptr_t)stream > (uintptr_t)CU_STREAM_PER_THREAD && is_tracking();
 
 	if (is_real)
-		ga_sources_close_stream((uintptr_t)stream);
+		ga_sources_close_stream((uintptr_t)stream, true);
 	const CUresult result = GA_NEXT_AS(ga_fn_cuStreamDestroy_v2, function, stream);
 	if (is_real && !result)
 		ga_capture_forget_stream((uintptr_t)stream);

@@ -244,9 +244,23 @@ int ga_sources_flush(int device, enum ga_release reason, const struct ga_source 
 	return err;
 }
 
-void ga_sources_close_stream(uint64_t key)
+static bool try_pin(struct ga_source *source)
 {
-	GA_EACH_SOURCE (source)
-		if (ga_pool_close_stream(source->pool, key))
+	const struct ga_context *context = source->context;
+
+	return context && !ga_context_is_closing(context) && ga_source_pin(source);
+}
+
+void ga_sources_close_stream(uint64_t key, bool may_fence)
+{
+	GA_EACH_SOURCE (source) {
+		/* Only where it will not wait: a stream's end must not hang on another context's.
+		 */
+		const bool is_pinned = may_fence && try_pin(source);
+
+		if (ga_pool_close_stream(source->pool, key, is_pinned))
 			ga_epoch_bump();
+		if (is_pinned)
+			ga_source_unpin(source);
+	}
 }

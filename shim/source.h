@@ -57,7 +57,8 @@ void ga_sources_stats(int device, struct ga_stats *stats);
 /* Flushes a device, GA_PINNED or GA_EVERY_DEVICE, but for `except`. As for ga_pool_flush. */
 int ga_sources_flush(int device, enum ga_release reason, const struct ga_source *except,
 		     uint64_t *released);
-void ga_sources_close_stream(uint64_t key);
+/* With `may_fence` the stream must still exist. */
+void ga_sources_close_stream(uint64_t key, bool may_fence);
 
 GA_INLINE bool ga_source_is_pinned_memory(const struct ga_source *source)
 {

@@ -48,7 +48,7 @@ static void forget_context(struct ga_context *context)
 static void close_stream_of_exiting_thread(uint64_t key)
 {
 	if (!ga_process_is_exiting())
-		ga_sources_close_stream(key);
+		ga_sources_close_stream(key, false);
 }
 
 void ga_start(void)

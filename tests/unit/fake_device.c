@@ -63,6 +63,9 @@ static int release(struct ga_device *device, uint64_t base, bool urgent)
 
 	if (!urgent && (fake->is_capturing || is_chosen_to_fail(fake)))
 		return leave(fake, -EBUSY);
+	/* The pool counts on this free's own wait only where it can have no other. */
+	if (urgent && (fake->is_capturing || fake->fail_call))
+		memcpy(fake->ended, fake->queued, sizeof(fake->ended));
 	while (i < fake->segment_count && fake->segments[i].base != base)
 		i++;
 	if (i == fake->segment_count)

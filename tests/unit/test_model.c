@@ -187,7 +187,7 @@ static void disturb(struct model *m)
 	} else if (how < 45) {
 		ga_pool_flush(f->pool, GA_RELEASE_FLUSH, &released);
 	} else if (how < 50) {
-		ga_pool_close_stream(f->pool, 1 + how % FAKE_STREAMS);
+		ga_pool_close_stream(f->pool, 1 + how % FAKE_STREAMS, pick(m, 2));
 	} else if (how < 55) {
 		f->is_capturing = !pick(m, 4);
 	} else if (how < 59) {

@@ -100,7 +100,7 @@ static void a_reused_stream_handle_inherits_nothing(void **state)
 	(void)state;
 	f->queued[1]++;
 	give_ordered(f, freed);
-	assert_true(ga_pool_close_stream(f->pool, 1));
+	assert_true(ga_pool_close_stream(f->pool, 1, true));
 	give_ordered(f, live);
 	assert_true(take_on(f, 4096, 1, 0) - freed >= GA_PAGE_BYTES);
 	assert_int_equal(flush(f), GA_PAGE_BYTES);
@@ -146,6 +146,35 @@ static void a_capture_puts_a_flush_off(void **state)
 	fake_destroy(f);
 }
 
+static void a_closed_stream_waits_for_itself_alone(void **state)
+{
+	struct fake *f = fake_create(16 * GIB, NULL);
+	const uint64_t block = take_on(f, 100 * GA_MIB, 1, 0);
+
+	(void)state;
+	f->queued[1]++;
+	f->queued[2]++;
+	give_ordered(f, block);
+	ga_pool_close_stream(f->pool, 1, true);
+	assert_int_not_equal(take(f, 100 * GA_MIB), block);
+	fake_finish(f, 1);
+	assert_int_equal(take(f, 100 * GA_MIB), block);
+	fake_destroy(f);
+}
+
+static void out_of_memory_in_a_capture_releases_pending_segments(void **state)
+{
+	struct fake *f = fake_create(GIB, NULL);
+
+	(void)state;
+	f->queued[1]++;
+	give_deferred(f, take(f, 600 * GA_MIB));
+	f->is_capturing = true;
+	take(f, 600 * GA_MIB);
+	assert_int_equal(f->releases, 1);
+	fake_destroy(f);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -157,6 +186,8 @@ int main(void)
 		cmocka_unit_test(a_reused_stream_handle_inherits_nothing),
 		cmocka_unit_test(graph_memory_stays_until_the_graph_dies),
 		cmocka_unit_test(a_capture_puts_a_flush_off),
+		cmocka_unit_test(a_closed_stream_waits_for_itself_alone),
+		cmocka_unit_test(out_of_memory_in_a_capture_releases_pending_segments),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
