@@ -38,6 +38,9 @@ SKIP_STATUS = 77
 
 T = TypeVar("T")
 
+# Programs run in sessions of their own, so a runner's timeout reaches them only through our exit.
+signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
 
 class Skip(Exception):
     """The test cannot run here."""
