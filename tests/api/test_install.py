@@ -113,13 +113,13 @@ def test_the_examples_build_and_run():
 
 
 def test_pip_installs_the_typed_module():
-    python = ROOT / ".deps/tools/bin/python"
-    if not (ROOT / ".deps/setuptools/installed").exists():
+    python = ROOT / ".deps/packaging/bin/python"
+    if not (ROOT / ".deps/packaging/installed").exists():
         raise gputest.Skip("run tests/api/prepare")
     source = shutil.copytree(ROOT / "python", FOLDER / "python")
     target = FOLDER / "site"
     options = ["--no-index", "--no-build-isolation", "--target", target]
-    tool(python, "-m", "pip", "install", *options, source, PYTHONPATH=f"{ROOT}/.deps/setuptools")
+    tool(python, "-m", "pip", "install", *options, source)
     assert (target / "gpualloc/py.typed").exists()
 
     script = "import gpualloc, importlib.metadata as m, json;"
