@@ -32,17 +32,17 @@ static void freed_block_is_reused_without_asking_the_device(void **state)
 static void a_hit_never_calls_the_host_or_the_device(void **state)
 {
 	struct fake *f = fake_create(16 * GIB, NULL);
-	uint64_t pages[8];
+	uint64_t pages[16];
 
 	(void)state;
-	for (size_t i = 0; i < 8; i++)
+	for (size_t i = 0; i < 16; i++)
 		pages[i] = take(f, GA_MIB);
-	for (size_t i = 0; i < 8; i++)
+	for (size_t i = 0; i < 16; i++)
 		give(f, pages[i]);
 
-	/* The worst case: four pages that held two blocks each now hold 4,096. */
+	/* The worst case: eight pages that held two blocks each now hold 4,096. */
 	const uint64_t calls = f->calls + f->host_calls;
-	for (int i = 0; i < 4 * 4096; i++)
+	for (int i = 0; i < 8 * 4096; i++)
 		assert_int_not_equal(ga_pool_try(f->pool, &(struct ga_order){.bytes = 512}), 0);
 	assert_int_equal(f->calls + f->host_calls, calls);
 	assert_int_equal(ga_pool_try(f->pool, &(struct ga_order){.bytes = 512}), 0);
