@@ -1,4 +1,4 @@
-preload_targets = [sim_libs, shim_lib]
+preload_targets = [sim_libs, shim_lib, get_variable('ctl_exe', [])]
 # Cases name calls that an old driver lacks, and skip before they reach them.
 preload_lazy = ['-Wl,-z,lazy']
 preload_is_plain = not meson.is_cross_build() and get_option('b_sanitize') == 'none'
@@ -143,7 +143,7 @@ foreach group : preload_groups
     group,
     python3,
     args: [files('run.py'), '--build', meson.project_build_root(), group],
-    depends: [preload_targets, get_variable('ctl_exe', [])],
+    depends: preload_targets,
     protocol: 'tap',
     suite: 'preload',
     timeout: 600,

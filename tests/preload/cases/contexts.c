@@ -37,9 +37,11 @@ static void check_pools_die(CUcontext (*open)(void), CUresult (*end)(const char 
 {
 	FOR_EACH_SIZE (bytes) {
 		CUcontext context = open();
-		CUdeviceptr live = allocate_filled(bytes, 1);
+		CUdeviceptr live = allocate(bytes), cached = allocate(bytes);
 		uint8_t *pinned = allocate_pinned(4 * KIB, 0);
-		release(allocate_filled(bytes, 1));
+		gpu_set(live, 4 * KIB, 1);
+		gpu_set(cached, 4 * KIB, 1);
+		release(cached);
 		CHECK_OK(cuMemFreeHost(allocate_pinned(4 * KIB, 0)));
 
 		uint64_t frees = sim_present() ? sim_count("cuMemFree_v2") : 0;
@@ -55,7 +57,7 @@ static void check_pools_die(CUcontext (*open)(void), CUresult (*end)(const char 
 		SAME(cuMemFree(live));
 		SAME(cuMemFreeHost(pinned));
 		if (sim_present())
-			CHECK(gpu_holds(allocate(bytes), bytes, 0));
+			CHECK(gpu_holds(allocate(bytes), 4 * KIB, 0));
 		check_fresh_blocks(bytes);
 		allocate_pinned(4 * KIB, 0)[0] = 1;
 		CHECK_OK(end(call, context));

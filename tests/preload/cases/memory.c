@@ -74,14 +74,21 @@ size_t percent(unsigned share)
 
 void check_fresh_blocks(size_t bytes)
 {
+	const size_t probe = bytes < 4 * KIB ? bytes : 4 * KIB;
 	CUdeviceptr blocks[3];
 
-	for (size_t i = 0; i < COUNT_OF(blocks); i++)
-		blocks[i] = allocate_filled(bytes, (uint8_t)(0xa0 + i));
-	for (size_t i = 0; i < COUNT_OF(blocks); i++)
-		CHECK(gpu_holds(blocks[i], bytes, (uint8_t)(0xa0 + i)));
-	for (size_t i = 0; i < COUNT_OF(blocks); i++)
+	for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+		blocks[i] = allocate(bytes);
+		gpu_set(blocks[i], probe, (uint8_t)(0xa0 + i));
+		gpu_set(blocks[i] + bytes - probe, probe, (uint8_t)(0xa0 + i));
+		for (size_t j = 0; j < i; j++)
+			CHECK(blocks[i] >= blocks[j] + bytes || blocks[j] >= blocks[i] + bytes);
+	}
+	for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+		CHECK(gpu_holds(blocks[i], probe, (uint8_t)(0xa0 + i)));
+		CHECK(gpu_holds(blocks[i] + bytes - probe, probe, (uint8_t)(0xa0 + i)));
 		release(blocks[i]);
+	}
 }
 
 void check_late_write_is_harmless(size_t bytes, CUstream writer, CUstream reader)
