@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/history.h"
 #include "shim/objects.h"
 
 enum {
@@ -12,15 +11,49 @@ enum {
 	FRAMES_SHOWN = 5
 };
 
-static void mark_history(void *arg)
-{
-	struct ga_census_pool *pool = arg;
+/* The ring as it was at one pool's snapshot. A moment later, a busy program has overwritten it. */
+struct tail {
+	const struct ga_source *source;
+	struct ga_moment *moments;
+	size_t room;
+	size_t count;
+	uint64_t floor;
+};
 
-	pool->history_floor = pool->source->history_floor;
-	pool->history_end = ga_history_position();
+static void copy_tail(void *arg)
+{
+	struct tail *tail = arg;
+
+	tail->floor = tail->source->history_floor;
+	tail->count = ga_history_copy(tail->moments, tail->room);
 }
 
-static int take_snapshots(struct ga_census *census)
+static int keep_tail(struct ga_census *census, const struct tail *tail)
+{
+	if (!tail->count)
+		return 0;
+
+	struct ga_moment *all =
+		realloc(census->moments, (census->moment_count + tail->count) * sizeof(*all));
+	if (!all)
+		return -ENOMEM;
+	census->moments = all;
+	for (const struct ga_moment *moment = tail->moments; moment < tail->moments + tail->count;
+	     moment++)
+		if (moment->pool == tail->source->label.number && moment->number > tail->floor)
+			all[census->moment_count++] = *moment;
+	return 0;
+}
+
+static int by_number(const void *left, const void *right)
+{
+	const struct ga_moment *a = left;
+	const struct ga_moment *b = right;
+
+	return (a->number > b->number) - (a->number < b->number);
+}
+
+static int take_snapshots(struct ga_census *census, struct tail *tail)
 {
 	size_t count = 0;
 
@@ -33,22 +66,32 @@ static int take_snapshots(struct ga_census *census)
 	     source = source->next) {
 		struct ga_census_pool *pool = &census->pools[census->pool_count];
 
-		pool->source = source;
+		tail->source = source;
 		pool->device = source->label.device;
-		if (ga_snapshot_take(&pool->snapshot, source->pool, mark_history, pool))
+		if (ga_snapshot_take(&pool->snapshot, source->pool, tail->room ? copy_tail : NULL,
+				     tail))
 			return -ENOMEM;
 		census->pool_count++;
+		if (keep_tail(census, tail))
+			return -ENOMEM;
 	}
+	if (count > 1 && census->moment_count)
+		qsort(census->moments, census->moment_count, sizeof(*census->moments), by_number);
 	return 0;
 }
 
-int ga_census_take(struct ga_census *census)
+int ga_census_take(struct ga_census *census, bool with_history)
 {
+	struct tail tail = {0};
+
 	*census = (struct ga_census){0};
-	if (!take_snapshots(census)) {
+	if (with_history)
+		tail.moments = ga_history_make_room(&tail.room);
+	if (!take_snapshots(census, &tail)) {
 		census->site_count = ga_site_count();
 		census->holdings = calloc(census->site_count, sizeof(*census->holdings));
 	}
+	free(tail.moments);
 	if (!census->holdings) {
 		ga_census_finish(census);
 		return -ENOMEM;
@@ -75,6 +118,7 @@ void ga_census_finish(struct ga_census *census)
 		ga_snapshot_finish(&census->pools[i].snapshot);
 	free(census->pools);
 	free(census->holdings);
+	free(census->moments);
 }
 
 /* As addr2line takes it. Names are for gpualloc-ctl to find, outside the host. */
@@ -113,7 +157,7 @@ void ga_census_describe_holders(const char *title, struct ga_text *text)
 	struct ga_census census;
 
 	ga_settings_release();
-	if (!has_history || ga_census_take(&census))
+	if (!has_history || ga_census_take(&census, false))
 		return;
 
 	for (int shown = 0; shown < HOLDERS_SHOWN; shown++) {

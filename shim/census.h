@@ -1,14 +1,12 @@
 /* census.h: a snapshot of every pool, with the live blocks summed by site. Calls no driver. */
 #pragma once
 #include "core/snapshot.h"
+#include "shim/history.h"
 #include "shim/source.h"
 
 struct ga_census_pool {
 	struct ga_snapshot snapshot;
 	int device;
-	uint64_t history_floor; /* the snapshot reflects its events after this one */
-	uint64_t history_end;	/* and up to this one */
-	const struct ga_source *source;
 };
 
 struct ga_holding {
@@ -21,10 +19,12 @@ struct ga_census {
 	size_t pool_count;
 	struct ga_holding *holdings; /* by site */
 	uint32_t site_count;
+	struct ga_moment *moments; /* oldest first: for each pool, those that led to its snapshot */
+	size_t moment_count;
 };
 
 /* Returns 0, or -ENOMEM with nothing to finish. */
-int ga_census_take(struct ga_census *census);
+int ga_census_take(struct ga_census *census, bool with_history);
 void ga_census_finish(struct ga_census *census);
 /* With history on and blocks live, appends `title` and lines for the sites that hold most. */
 void ga_census_describe_holders(const char *title, struct ga_text *text);

@@ -101,29 +101,25 @@ uint64_t ga_history_record(const struct ga_pool_label *label, const struct ga_ev
 	return number;
 }
 
-uint64_t ga_history_position(void)
+struct ga_moment *ga_history_make_room(size_t *room)
 {
-	return last_number;
+	ga_lock(&lock);
+	const size_t wanted = ga_min(ring_used + ring_used / 4 + 4096, ring_size);
+	ga_unlock(&lock);
+
+	struct ga_moment *copy = wanted ? malloc(wanted * sizeof(*copy)) : NULL;
+	*room = copy ? wanted : 0;
+	/* Touched now, so that pools do not wait behind its page faults. */
+	return copy ? memset(copy, 1, wanted * sizeof(*copy)) : NULL;
 }
 
-struct ga_moment *ga_history_copy(size_t *count)
+size_t ga_history_copy(struct ga_moment *out, size_t room)
 {
 	ga_lock(&lock);
-	const size_t room = ga_min(ring_used + ring_used / 4 + 4096, ring_size);
+	const size_t count = ga_min(ring_used, room);
+	copy_newest_locked(out, count);
 	ga_unlock(&lock);
-
-	/* Touched now, so that pools do not wait behind its page faults. */
-	struct ga_moment *copy = room ? malloc(room * sizeof(*copy)) : NULL;
-	*count = 0;
-	if (!copy)
-		return NULL;
-	memset(copy, 1, room * sizeof(*copy));
-
-	ga_lock(&lock);
-	*count = ga_min(ring_used, room);
-	copy_newest_locked(copy, *count);
-	ga_unlock(&lock);
-	return copy;
+	return count;
 }
 
 static uint64_t hash_of(const char *tag, const uintptr_t *frames, uint32_t count)

@@ -39,10 +39,11 @@ struct ga_site {
 void ga_history_resize(uint64_t events);
 /* Returns the event's number. */
 uint64_t ga_history_record(const struct ga_pool_label *label, const struct ga_event *event);
-/* The number of the last event so far. */
-uint64_t ga_history_position(void);
-/* The ring, oldest first, from malloc. NULL if it is empty or there is no memory. */
-struct ga_moment *ga_history_copy(size_t *count);
+/* Room for a copy of the ring, from malloc. NULL, and no room, if it is off or there is no memory.
+ */
+struct ga_moment *ga_history_make_room(size_t *room);
+/* Copies the newest events that fit, oldest first, and returns how many. Allocates nothing. */
+size_t ga_history_copy(struct ga_moment *out, size_t room);
 
 /* The site of a tag with no stack. Returns 0 or -ENOMEM. */
 int ga_history_tag_site(const char *tag, uint32_t *site);

@@ -76,21 +76,11 @@ static void add_segments(struct ga_text *json, const struct ga_census_pool *pool
 	}
 }
 
-static bool leads_to_snapshot(const struct ga_census *census, const struct ga_moment *moment)
+static void add_events(struct ga_text *json, const struct ga_census *census)
 {
-	return moment->pool < census->pool_count &&
-	       moment->number > census->pools[moment->pool].history_floor &&
-	       moment->number <= census->pools[moment->pool].history_end;
-}
+	for (size_t i = 0; i < census->moment_count; i++) {
+		const struct ga_moment *moment = &census->moments[i];
 
-static void add_events(struct ga_text *json, const struct ga_census *census,
-		       const struct ga_moment *moments, size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		const struct ga_moment *moment = &moments[i];
-
-		if (!leads_to_snapshot(census, moment))
-			continue;
 		add_item(json, "[");
 		ga_report_number(json, "", moment->time_us);
 		ga_text_printf(json, ",\"%s\",%d", action_names[moment->action], moment->device);
@@ -105,8 +95,6 @@ static void add_events(struct ga_text *json, const struct ga_census *census,
 static void add_blocks_and_events(struct ga_text *json, const struct ga_census *census)
 {
 	uint64_t locked_ns = 0;
-	size_t count;
-	struct ga_moment *moments = ga_history_copy(&count);
 
 	ga_text_add(json, ",\"segments\":[");
 	for (size_t i = 0; i < census->pool_count; i++) {
@@ -114,9 +102,8 @@ static void add_blocks_and_events(struct ga_text *json, const struct ga_census *
 		locked_ns = ga_max(locked_ns, census->pools[i].snapshot.locked_ns);
 	}
 	ga_text_add(json, "],\"events\":[");
-	add_events(json, census, moments, count);
+	add_events(json, census);
 	ga_report_number(json, "],\"locked_ns\":", locked_ns);
-	free(moments);
 }
 
 static void add_site(struct ga_text *json, const struct ga_site *site,
@@ -160,7 +147,7 @@ void ga_report_memory(struct ga_text *json, bool with_blocks)
 {
 	struct ga_census census;
 
-	if (ga_census_take(&census)) {
+	if (ga_census_take(&census, with_blocks)) {
 		json->failed = true;
 		return;
 	}
