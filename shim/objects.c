@@ -1,7 +1,10 @@
 #include "shim/objects.h"
 
 #include <link.h>
+#include <pthread.h>
 #include <string.h>
+
+#include "core/lock.h"
 
 enum {
 	VERSION_HIDDEN = 0x8000
@@ -31,6 +34,51 @@ struct search {
 	size_t rank;
 };
 
+#define FORK_PATIENCE_NS UINT64_C(1000000000)
+
+static _Atomic unsigned walkers;
+static _Atomic unsigned forkers;
+static _Thread_local bool is_forking __attribute__((tls_model("initial-exec")));
+
+/* The loader's lock is not reset in a child, whose first dlopen would hang if we had held it. */
+static void iterate(int (*visit)(struct dl_phdr_info *info, size_t size, void *arg), void *arg)
+{
+	for (walkers++; forkers && !is_forking; walkers++) {
+		walkers--;
+		ga_nap();
+	}
+	dl_iterate_phdr(visit, arg);
+	walkers--;
+}
+
+static void before_fork(void)
+{
+	const uint64_t deadline = ga_clock_ns() + FORK_PATIENCE_NS;
+
+	is_forking = true;
+	forkers++;
+	while (walkers && ga_clock_ns() < deadline)
+		ga_nap();
+}
+
+static void after_fork_in_parent(void)
+{
+	forkers--;
+	is_forking = false;
+}
+
+static void after_fork_in_child(void)
+{
+	walkers = 0;
+	forkers = 0;
+	is_forking = false;
+}
+
+void ga_objects_watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
 static int walk_object(struct dl_phdr_info *info, size_t size, void *arg)
 {
 	struct walk *walk = arg;
@@ -51,7 +99,7 @@ static int walk_object(struct dl_phdr_info *info, size_t size, void *arg)
 
 void ga_objects_visit(bool (*visit)(void *arg, const struct ga_object *object), void *arg)
 {
-	dl_iterate_phdr(walk_object, &(struct walk){visit, arg, 0});
+	iterate(walk_object, &(struct walk){visit, arg, 0});
 }
 
 static bool keep_if_it_holds(void *arg, const struct ga_object *object)
@@ -90,7 +138,7 @@ uint64_t ga_objects_version(void)
 {
 	uint64_t version = 0;
 
-	dl_iterate_phdr(read_version, &version);
+	iterate(read_version, &version);
 	return version;
 }
 
@@ -195,6 +243,6 @@ size_t ga_objects_define(const char *name, const char *version, struct ga_defini
 {
 	struct search search = {name, version, found, max, 0, 0};
 
-	dl_iterate_phdr(search_object, &search);
+	iterate(search_object, &search);
 	return search.count;
 }

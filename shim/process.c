@@ -160,6 +160,7 @@ static void own(void)
 		ga_epoch = word;
 	}
 	pthread_atfork(NULL, NULL, mark_child);
+	ga_objects_watch_forks();
 	owner = getpid();
 }
 

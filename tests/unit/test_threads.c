@@ -98,7 +98,9 @@ static void a_reset_empties_thread_caches(void **state)
 
 	(void)state;
 	assert_true(cached_give(cache, cached_take(cache, 4096, &took_lock)));
+	assert_int_not_equal(cache->bytes, 0);
 	fake_reset(f);
+	assert_int_equal(cache->bytes, 0);
 	assert_int_equal(ga_thread_cache_take(cache, 4096, 0), 0);
 	cached_take(cache, 4096, &took_lock);
 	assert_false(ga_thread_cache_give(cache, stale.block, stale.generation));

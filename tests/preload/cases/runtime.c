@@ -2,8 +2,11 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "case.h"
 
@@ -250,6 +253,37 @@ CASE(first_allocation_keeps_errno_and_a_pending_dlerror, PLAIN)
 	CHECK_EQ(errno, EXDEV);
 	const char *message = dlerror();
 	CHECK(message && strstr(message, "libgputest-absent.so"));
+}
+
+static atomic_bool has_forked_enough;
+
+static void *forward_frees(void *unused)
+{
+	while (!has_forked_enough)
+		CHECK_OK(cudaFree(NULL));
+	return unused;
+}
+
+/* A forwarded call looks at the loader's list, under a lock that fork does not reset. */
+CASE(child_can_load_a_library_while_the_parent_forwards_calls, NOT_EMULATED)
+{
+	pthread_t thread;
+
+	warm(MIB);
+	CHECK(!pthread_create(&thread, NULL, forward_frees, NULL));
+	for (int i = 0; i < 100; i++) {
+		int status = -1;
+		pid_t child = fork();
+
+		if (!child) {
+			alarm(10);
+			_exit(!dlopen("libresolv.so.2", RTLD_NOW));
+		}
+		CHECK_EQ(waitpid(child, &status, 0), child);
+		CHECK_EQ(status, 0);
+	}
+	has_forked_enough = true;
+	pthread_join(thread, NULL);
 }
 
 static void *late_block;
