@@ -206,7 +206,7 @@ static struct ga_lane *lane_of(struct replay_pool *pool, uint64_t stream)
 	if (i == count) {
 		uint64_t *slot = &pool->streams[pool->streams_opened++ % REPLAY_STREAMS];
 
-		if (count == REPLAY_STREAMS && ga_pool_close_stream(pool->core, *slot))
+		if (count == REPLAY_STREAMS && ga_pool_close_stream(pool->core, *slot, false))
 			ga_pool_settle(pool->core);
 		*slot = stream;
 	}
