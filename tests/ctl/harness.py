@@ -25,6 +25,13 @@ PUPPET = BUILT / "puppet"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 NOBODY = 65534
 
+# Meson puts the built shim on this path, where it would stand in for a moved or installed one.
+os.environ["LD_LIBRARY_PATH"] = ":".join(
+    folder
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    if folder and Path(folder).resolve() != gputest.BUILD / "shim"
+)
+
 
 def tool(*names):
     """The path of the first of these programs that is installed; otherwise the test is skipped."""
