@@ -286,7 +286,8 @@ int ga_pending_collect(struct ga_pool *pool, bool is_eager)
 	poll_all(pool);
 	const uint64_t before = pool->serial + 1;
 	fence_lanes(pool, is_eager);
-	if (is_eager || pool->pending.open.lanes || is_filled(pool, 2))
+	if (is_eager || pool->pending.open.lanes || pool->pending.open.is_urgent ||
+	    is_filled(pool, 2))
 		err = fence_open(pool);
 	/* A fence on an idle stream passes at once. */
 	if (pool->serial != before)
@@ -482,6 +483,7 @@ static void free_after_locked(struct ga_pool *pool, const struct ga_claim *claim
 	if (!list_lanes(block, claim->is_ordered && !(pool->aligned && block->uses), lanes,
 			&count)) {
 		defer_locked(pool, block);
+		pool->pending.open.is_urgent = true;
 		return;
 	}
 

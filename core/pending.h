@@ -17,6 +17,7 @@ struct ga_batch {
 	struct ga_lane *lanes;
 	uint64_t bytes;
 	uint64_t count;
+	bool is_urgent; /* worth a fence at the next miss, however small */
 };
 
 /* Never empty. Its fences pass in order. */
