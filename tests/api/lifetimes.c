@@ -71,23 +71,37 @@ static void a_block_outlives_a_recorded_stream(void)
 	CHECK(reader_saw_data(&reader));
 }
 
+/* Returns how many segments it took from the driver. */
+static uint64_t churn_streams(bool frees_late)
+{
+	uint64_t before = statistic("num_device_alloc");
+	for (int i = 0; i < 200; i++) {
+		CUstream stream = gpu_stream();
+		void *block = take(LARGE, stream);
+		CHECK_OK(gpualloc_free(take(SMALL, stream)));
+		CHECK_OK(gpualloc_free(frees_late ? NULL : block));
+		CHECK_OK(cuStreamDestroy(stream));
+		CHECK_OK(gpualloc_free(frees_late ? block : NULL));
+		CHECK_OK(cuCtxSynchronize());
+	}
+	CHECK_OK(gpualloc_empty_cache(0));
+	CHECK_EQ(statistic("reserved_bytes.all.current"), 0);
+	return statistic("num_device_alloc") - before;
+}
+
 static void short_lived_streams_leave_nothing_behind(void)
 {
 	start();
-	for (int i = 0; i < 200; i++) {
-		CUstream stream = gpu_stream();
-		void *early = take(SMALL, stream);
-		void *late = take(LARGE, stream);
-		CHECK_OK(gpualloc_free(early));
-		CHECK_OK(cuStreamDestroy(stream));
-		CHECK_OK(gpualloc_free(late));
-		CHECK_OK(cuCtxSynchronize());
-	}
-	/* Without a context-wide fence, only a wait for the device brings such segments back. */
+	CHECK_LE(churn_streams(false), 8);
+}
+
+static void nor_do_blocks_that_outlive_them(void)
+{
+	start();
+	uint64_t segments = churn_streams(true);
+	/* Without a context-wide fence, only a wait for the device brings such blocks back. */
 	if (gpu_symbol("cuCtxRecordEvent"))
-		CHECK_LE(statistic("num_device_alloc"), 8);
-	CHECK_OK(gpualloc_empty_cache(0));
-	CHECK_EQ(statistic("reserved_bytes.all.current"), 0);
+		CHECK_LE(segments, 8);
 }
 
 static void *free_without_a_context(void *block)
@@ -208,6 +222,7 @@ int main(int argc, char **argv)
 		TEST_CASE(a_block_outlives_its_stream),
 		TEST_CASE(a_block_outlives_a_recorded_stream),
 		TEST_CASE(short_lived_streams_leave_nothing_behind),
+		TEST_CASE(nor_do_blocks_that_outlive_them),
 		TEST_CASE(another_thread_can_free),
 		TEST_CASE(the_first_call_needs_no_cuda_setup),
 		TEST_CASE(the_named_devices_primary_context_is_used),
