@@ -94,6 +94,8 @@ static const char *check_segment(const struct ga_pool *pool, struct census *cens
 	const struct ga_block *prev = NULL;
 	uint64_t address = segment->base;
 
+	if (!segment->first)
+		return "a segment has no blocks";
 	for (const struct ga_block *block = segment->first; block; block = block->next) {
 		if (block->segment != segment || block->prev != prev)
 			return "a block's links disagree with its neighbours'";

@@ -62,6 +62,7 @@ void ga_thread_cache_drain(struct ga_thread_cache *cache)
 void ga_thread_cache_clear(struct ga_thread_cache *cache)
 {
 	ga_thread_cache_report(cache);
+	// NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a member array is never NULL.
 	memset(cache->bins, 0, sizeof(cache->bins));
 	cache->bytes = 0;
 }

@@ -70,7 +70,9 @@ static int count_devices(void)
 	if (result || count <= 0)
 		return ga_api_fail(-ENODEV, "there is no usable CUDA device (CUDA error %d)",
 				   result);
-	return known = count < GA_MAX_DEVICES ? count : GA_MAX_DEVICES;
+	count = count < GA_MAX_DEVICES ? count : GA_MAX_DEVICES;
+	known = count;
+	return count;
 }
 
 int ga_api_check_device(int device)

@@ -143,6 +143,7 @@ static struct ga_site *create_locked(const char *tag, const uintptr_t *frames, u
 		return NULL;
 
 	struct ga_site ***page = &pages[id / SITES_A_PAGE];
+	// NOLINTNEXTLINE(bugprone-sizeof-expression): a page is an array of pointers.
 	if (!*page && !(*page = calloc(SITES_A_PAGE, sizeof(**page))))
 		return NULL;
 

@@ -81,7 +81,7 @@ static CUresult open_in_driver(enum ga_function function, CUdeviceptr *address,
 		GA_RETRY(GA_CURRENT_DEVICE, GA_NEXT_AS(ga_fn_cuIpcOpenMemHandle_v2, function,
 						       address, *handle, flags));
 
-	if (!result && !ga_is_bypassed())
+	if (!result && address && !ga_is_bypassed())
 		note_implied_access(*address);
 	return result;
 }

@@ -152,7 +152,9 @@ static void serve(struct client *client, bool is_ready)
 
 	if (!is_private && !ga_descriptor_is_ours(&client->socket)) {
 		drop(client);
-	} else if (client->stage == FLUSHING) {
+		return;
+	}
+	if (client->stage == FLUSHING) {
 		const bool is_done = ga_housekeeper_has_flushed(client->flush_ticket);
 
 		if (!is_done && !is_late)
@@ -265,9 +267,10 @@ static void *run(void *unused)
 
 	const bool is_listening = listener.fd >= 0;
 	has_tried = true;
-	while (is_listening)
+	if (!is_listening)
+		return unused;
+	for (;;)
 		poll_once();
-	return unused;
 }
 
 /* Or the socket would seem alive for as long as any child outlived us. */
