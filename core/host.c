@@ -3,6 +3,14 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+/*
+ * Present in a program built with LeakSanitizer, which does not look into mappings. It would report
+ * whatever only they point to, and change the program's exit status.
+ */
+__attribute__((weak, visibility("default"))) void __lsan_register_root_region(const void *, size_t);
+__attribute__((weak, visibility("default"))) void __lsan_unregister_root_region(const void *,
+										size_t);
+
 static void *libc_alloc(const struct ga_host *host, size_t bytes)
 {
 	(void)host;
@@ -25,12 +33,16 @@ static void *libc_map(const struct ga_host *host, size_t bytes)
 
 	/* A huge page would make the first record cost 2 MiB. */
 	madvise(memory, bytes, MADV_NOHUGEPAGE);
+	if (__lsan_register_root_region)
+		__lsan_register_root_region(memory, bytes);
 	return memory;
 }
 
 static void libc_unmap(const struct ga_host *host, void *memory, size_t bytes)
 {
 	(void)host;
+	if (__lsan_unregister_root_region)
+		__lsan_unregister_root_region(memory, bytes);
 	munmap(memory, bytes);
 }
 
