@@ -53,6 +53,14 @@ bool ga_free_deferred_at(uint64_t address)
 	return claim.block != NULL;
 }
 
+static bool is_capturing(uint64_t stream)
+{
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+
+	GA_CALL(cuStreamIsCapturing, ga_stream_handle(stream), &status);
+	return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 /*
  * A wait would destroy the capture, and skipping it could hide the error or the barrier that the
  * program would get natively. The driver's free of a decoy supplies both.
@@ -67,6 +75,9 @@ static CUresult free_during_capture(struct ga_source *source, const struct ga_cl
 		result = free_in_driver(&(struct driver_free){source->kind, stream}, decoy);
 	else if (!stream)
 		result = ga_upstream_free_other_decoy(source);
+	else if (is_capturing(stream))
+		result = CUDA_ERROR_INVALID_VALUE; /* a capture can free only its graph's own memory
+						    */
 
 	if (result && decoy)
 		ga_upstream_keep_decoy(source, decoy);

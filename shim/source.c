@@ -51,7 +51,7 @@ static void describe_device(int device, struct ga_device_info *info)
 {
 	CUuuid uuid = {0};
 	size_t total = 0;
-	char *end = info->uuid + sprintf(info->uuid, "GPU");
+	size_t length = (size_t)snprintf(info->uuid, sizeof(info->uuid), "GPU");
 
 	/* The newer form tells MIG instances apart. */
 	if (GA_CALL(cuDeviceGetUuid_v2, &uuid, device))
@@ -59,8 +59,9 @@ static void describe_device(int device, struct ga_device_info *info)
 	for (unsigned i = 0; i < sizeof(uuid.bytes); i++) {
 		const bool starts_group = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
 
-		end += sprintf(end, "%s%02x", starts_group ? "-" : "",
-			       (unsigned char)uuid.bytes[i]);
+		length +=
+			(size_t)snprintf(info->uuid + length, sizeof(info->uuid) - length, "%s%02x",
+					 starts_group ? "-" : "", (unsigned char)uuid.bytes[i]);
 	}
 	GA_CALL(cuDeviceTotalMem_v2, &total, device);
 	info->total_bytes = total;

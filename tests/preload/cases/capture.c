@@ -299,6 +299,33 @@ CASE(free_in_a_capture_works_on_a_full_device, "GPUSIM_CAPACITY=64M" RUNS_OUT)
 	SAME(cuStreamEndCapture(stream, &graph));
 }
 
+CASE(async_free_on_a_capturing_stream_fails_on_a_full_device_too, "GPUSIM_CAPACITY=64M" RUNS_OUT)
+{
+	CUdeviceptr block, last = 0;
+	CUgraph graph;
+
+	prepare();
+	while (!cuMemAlloc(&block, 512))
+		last = block;
+	begin(CU_STREAM_CAPTURE_MODE_RELAXED);
+	SAME(cuMemFreeAsync(last, stream));
+	cuStreamEndCapture(stream, &graph);
+	CHECK_OK(cuMemFree(last));
+}
+
+CASE(allocation_in_a_capture_can_use_what_was_freed_in_it, WHOLE_DEVICE, WHOLE_DEVICE DEFERRED)
+{
+	CUdeviceptr block;
+
+	prepare();
+	const size_t bytes = percent(60);
+	CHECK_OK(cuMemAlloc(&block, bytes));
+	begin(CU_STREAM_CAPTURE_MODE_RELAXED);
+	SAME(cuMemFree(block));
+	SAME(cuMemAlloc(&block, bytes));
+	SAME(end(0));
+}
+
 CASE(allocation_in_a_capture_can_use_what_the_cache_holds, WHOLE_DEVICE)
 {
 	CUdeviceptr block;

@@ -120,7 +120,7 @@ def test_jemalloc_may_come_before_or_after():
         rig.run([rig.built("cases-linked"), case], preload=preload)
 
 
-ASAN = "detect_leaks=0:protect_shadow_gap=0"
+ASAN = "protect_shadow_gap=0"
 
 
 def run_sanitized(name, command=(), options=ASAN, **more):
