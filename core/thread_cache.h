@@ -116,12 +116,9 @@ GA_INLINE uint64_t ga_thread_cache_take(struct ga_thread_cache *cache, uint64_t 
 	return address;
 }
 
-GA_INLINE bool ga_thread_cache_accept(struct ga_thread_cache *cache, struct ga_block *block)
+GA_INLINE bool ga_thread_cache_accept(struct ga_thread_cache *cache, struct ga_block *block,
+				      uint64_t size)
 {
-	const uint64_t size = block->size;
-	if (size > GA_SMALL_MAX)
-		return false;
-
 	struct ga_cache_bin *bin = ga_thread_cache_bin(cache, size);
 	if (bin->size != size || bin->count == GA_CACHE_DEPTH ||
 	    cache->bytes + size > GA_CACHE_BYTES ||
@@ -140,11 +137,14 @@ GA_INLINE bool ga_thread_cache_accept(struct ga_thread_cache *cache, struct ga_b
 GA_INLINE bool ga_thread_cache_give(struct ga_thread_cache *cache, struct ga_block *block,
 				    uint64_t generation)
 {
-	if (GA_UNLIKELY(!ga_thread_cache_try_freeze(cache)))
+	/* After a reset the record may be another block's; the generation then voids this read. */
+	const uint64_t size = __atomic_load_n(&block->size, __ATOMIC_RELAXED);
+
+	if (size > GA_SMALL_MAX || GA_UNLIKELY(!ga_thread_cache_try_freeze(cache)))
 		return false;
 
 	const bool taken = generation == ga_pool_generation(cache->pool) &&
-			   ga_thread_cache_accept(cache, block);
+			   ga_thread_cache_accept(cache, block, size);
 	ga_thread_cache_thaw(cache);
 	return taken;
 }
