@@ -143,7 +143,7 @@ static void describe_holder(const struct ga_holding *holding, const struct ga_si
 		ga_text_add(text, "\"");
 	}
 	if (!site->frame_count)
-		ga_text_add(text, " from before history was on");
+		ga_text_add(text, " with no call stack");
 	for (uint32_t i = 0; i < site->frame_count && i < FRAMES_SHOWN; i++) {
 		ga_text_add(text, i ? " < " : " from ");
 		describe_frame(site->frames[i], text);

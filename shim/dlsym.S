@@ -13,10 +13,9 @@ dlsym:
 	mov	(%rsp), %rdx
 	sub	$24, %rsp
 	.cfi_adjust_cfa_offset 24
-	mov	%rdi, (%rsp)
 	mov	%rsi, 8(%rsp)
 	call	ga_dlsym_route
-	mov	(%rsp), %rdi
+	mov	%rdx, %rdi
 	mov	8(%rsp), %rsi
 	add	$24, %rsp
 	.cfi_adjust_cfa_offset -24
@@ -32,20 +31,19 @@ dlsym:
 	.cfi_offset 29, -32
 	.cfi_offset 30, -24
 	mov	x29, sp
-	stp	x0, x1, [sp, 16]
+	str	x1, [sp, 16]
 	mov	x2, x30
 	bl	ga_dlsym_route
 	mov	x16, x0
-	mov	x17, x1
-	ldp	x0, x1, [sp, 16]
+	mov	x0, x1
+	ldr	x1, [sp, 16]
 	ldp	x29, x30, [sp], 32
 	.cfi_restore 29
 	.cfi_restore 30
 	.cfi_def_cfa_offset 0
 	cbz	x16, 1f
 	br	x16
-1:	mov	x0, x17
-	ret
+1:	ret
 #endif
 	.cfi_endproc
 	.size	dlsym, . - dlsym

@@ -44,34 +44,62 @@ static bool finds_the_driver(void *handle, const char *name, enum ga_function fu
 	return address && !has_interposer_between(&caller, name);
 }
 
-static __attribute__((noinline)) void *substitute(void *handle, const char *name,
-						  const void *caller)
+static bool is_substituted(void *handle, const char *name, enum ga_function function,
+			   const void *caller)
 {
-	const enum ga_function function = ga_function_named(name);
+	if (!ga_driver_find() || ga_process_refusal())
+		return false;
 
-	if (function == GA_FN_COUNT || ga_thread.is_resolving || !ga_driver_find() ||
-	    ga_process_refusal())
-		return NULL;
-
-	const int saved_errno = errno;
 	ga_thread.is_resolving = true;
 	const bool is_hooked =
 		ga_driver_has(function) && finds_the_driver(handle, name, function, caller);
 	ga_thread.is_resolving = false;
 	/* As any successful dlsym does. An unanswered one is repeated, and sets its own. */
 	dlerror();
+	return is_hooked;
+}
+
+/*
+ * Before glibc 2.36 RTLD_NEXT also finds our hidden exports, where natively it would find nothing.
+ * RTLD_DEFAULT does not, and fails with the same message.
+ */
+static struct ga_lookup hide_exports(const char *name, const void *return_address)
+{
+	const struct ga_object caller = ga_object_at(return_address);
+
+	if (caller.rank >= ga_object_self().rank || has_interposer_between(&caller, name))
+		return (struct ga_lookup){ga_next_dlsym(), RTLD_NEXT};
+	if (!ga_libc_dlsym()(RTLD_DEFAULT, name))
+		return (struct ga_lookup){ga_next_dlsym(), RTLD_DEFAULT};
+	/* This last look-up also leaves dlerror as the caller should find it. */
+	if (!ga_libc_dlsym()(RTLD_NEXT, name))
+		return (struct ga_lookup){NULL, NULL};
+	return (struct ga_lookup){ga_next_dlsym(), RTLD_NEXT};
+}
+
+static __attribute__((noinline)) struct ga_lookup route_driver_name(void *handle, const char *name,
+								    const void *caller)
+{
+	const enum ga_function function = ga_function_named(name);
+	const int saved_errno = errno;
+	struct ga_lookup lookup = {ga_next_dlsym(), handle};
+
+	if (function == GA_FN_COUNT || ga_thread.is_resolving)
+		return lookup;
+	if (is_substituted(handle, name, function, caller))
+		lookup = (struct ga_lookup){NULL, ga_function_hook(function)};
+	else if (handle == RTLD_NEXT)
+		lookup = hide_exports(name, caller);
 	errno = saved_errno;
-	return is_hooked ? ga_function_hook(function) : NULL;
+	return lookup;
 }
 
 __attribute__((no_sanitize("address", "thread", "undefined"))) struct ga_lookup
 ga_dlsym_route(void *handle, const char *name, const void *caller)
 {
-	const bool may_be_hooked =
-		name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
-	void *hook = may_be_hooked ? substitute(handle, name, caller) : NULL;
-
-	return (struct ga_lookup){hook ? NULL : ga_next_dlsym(), hook};
+	if (name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z')
+		return route_driver_name(handle, name, caller);
+	return (struct ga_lookup){ga_next_dlsym(), handle};
 }
 
 /* Name and version do not fix a function's signature, but its address does. */

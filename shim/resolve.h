@@ -5,7 +5,7 @@
 /* Comes back in two registers. */
 struct ga_lookup {
 	ga_dlsym *jump; /* where the call must go on to, or NULL */
-	void *answer;	/* otherwise, its result */
+	void *value;	/* the handle to go on with, or with no jump the result */
 };
 
 struct ga_lookup ga_dlsym_route(void *handle, const char *name, const void *caller);
