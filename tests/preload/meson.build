@@ -67,12 +67,19 @@ preload_runtimes = sim_runtime_deps
 foreach folder : preload_is_plain ? ['lib64', 'lib', 'lib/x86_64-linux-gnu'] : []
   folder = fs.parent(cuda_include) / folder
   if 'real-static' not in preload_runtimes and fs.is_file(folder / 'libcudart_static.a')
+    # NVIDIA's Python packages have no unversioned name.
+    shared = folder / 'libcudart.so'
+    foreach name : ['libcudart.so.12', 'libcudart.so.13']
+      if not fs.is_file(shared) and fs.is_file(folder / name)
+        shared = folder / name
+      endif
+    endforeach
     preload_runtimes += {
       'real-static': declare_dependency(
         link_args: [folder / 'libcudart_static.a', '-lrt'],
         dependencies: [cuda_dep, dl_dep, threads_dep],
       ),
-      'real-shared': declare_dependency(link_args: folder / 'libcudart.so', dependencies: cuda_dep),
+      'real-shared': declare_dependency(link_args: shared, dependencies: cuda_dep),
     }
     configure_file(input: 'folder.in', output: 'real-runtime-folder', configuration: {'FOLDER': folder})
   endif
