@@ -21,6 +21,7 @@ ROUTES = ("shared", "static")
 PEERS = ("cub", "cub-2", "thrust", "rmm-pool", "rmm-binning")
 INSTRUCTION_TARGETS = {"4k": 250, "16m": 360, "live-1k": 800, "live-100k": 700}
 ROUNDS = 3
+THREAD_ROUNDS = 9
 BATCHES = 15
 STARTS = 200
 STARTED_PROGRAMS = {
@@ -70,14 +71,19 @@ def measure_times(cells: dict[Key, Cell], figures: Figures) -> None:
 
 
 def measure_threads(cells: dict[Key, Cell], figures: Figures) -> None:
-    def median_ns(cell: Cell, threads: int) -> float:
-        return statistics.median(cell.run("threads", BATCHES, threads)["ns"] for _ in range(ROUNDS))
+    def middle_pair(cell: Cell) -> tuple[float, float]:
+        # Back to back, since a shared machine's speed drifts by more than a second thread costs.
+        pairs = [
+            (cell.run("threads", BATCHES, 1)["ns"], cell.run("threads", BATCHES, 2)["ns"])
+            for _ in range(THREAD_ROUNDS if cell.allocator in {"shared", "static"} else 1)
+        ]
+        return sorted(pairs, key=lambda pair: pair[1] / pair[0])[len(pairs) // 2]
 
     progress("Timing two threads")
     for key, cell in cells.items():
         if not cell.workload.live and key[0] not in {"nothing", "arena"}:
             longer = cell._replace(workload=cell.workload._replace(batch_pairs=100_000))
-            figures.threads_ns[key] = (median_ns(longer, 1), median_ns(longer, 2))
+            figures.threads_ns[key] = middle_pair(longer)
 
 
 def measure_starts(build: Path, figures: Figures) -> None:
@@ -97,8 +103,10 @@ def measure_starts(build: Path, figures: Figures) -> None:
             runs = [
                 (start_ms(command, native), start_ms(command, preloaded)) for _ in range(STARTS)
             ]
-            without, under = map(statistics.median, zip(*runs))
-            figures.start_ms[name] = (without, under)
+            # Pair by pair, since a slow program's drift is larger than what the preload adds.
+            without = statistics.median(first for first, _ in runs)
+            added = statistics.median(second - first for first, second in runs)
+            figures.start_ms[name] = (without, without + added)
 
 
 def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
