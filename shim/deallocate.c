@@ -75,9 +75,8 @@ static CUresult free_during_capture(struct ga_source *source, const struct ga_cl
 		result = free_in_driver(&(struct driver_free){source->kind, stream}, decoy);
 	else if (!stream)
 		result = ga_upstream_free_other_decoy(source);
-	else if (is_capturing(stream))
-		result = CUDA_ERROR_INVALID_VALUE; /* a capture can free only its graph's own memory
-						    */
+	else if (is_capturing(stream)) /* a capture can free only its graph's own memory */
+		result = CUDA_ERROR_INVALID_VALUE;
 
 	if (result && decoy)
 		ga_upstream_keep_decoy(source, decoy);

@@ -27,7 +27,6 @@ static struct ga_view view_pooled(struct ga_source *source, uint64_t address, en
 		.site = block.site,
 		.segment_size = block.segment_size,
 		.source = source,
-		.is_direct = block.is_direct,
 	};
 }
 

@@ -21,7 +21,6 @@ struct ga_view {
 	uint32_t site;
 	uint64_t segment_size;
 	struct ga_source *source; /* not pinned */
-	bool is_direct;
 };
 
 /* Direct blocks are described too, but as GA_FOREIGN. */
